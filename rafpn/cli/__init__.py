@@ -1,0 +1,40 @@
+"""The `rafpn` command. Each subcommand imports what it needs, so that scoring does not wait for PyTorch."""
+
+import argparse
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from rafpn import __version__
+from rafpn.errors import InputError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rafpn", description="Small-object detection for drone imagery. Train, validate and predict with `yolo`."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    demo = commands.add_parser("demo", help="make a small data set, then train, validate and predict")
+    demo.add_argument("--dir", type=Path, default=Path("runs/demo"), help="where to write (default: %(default)s)")
+    demo.add_argument("settings", nargs="*", metavar="key=value", help="passed on to `yolo train`")
+
+    score = commands.add_parser("score", help="the official score of any detector's result files")
+    score.add_argument("detections", type=Path, help="a folder of VisDrone or UAVDT text files, or a COCO JSON list")
+    score.add_argument("--data", required=True, help="the data YAML")
+    score.add_argument("--split", default="val", choices=("train", "val", "test"))
+    score.add_argument("--protocol", help="visdrone, tinyperson, uavdt or coco (default: by the data's format)")
+    score.add_argument("--max-det", type=int, default=3000, help="the coco protocol's cap (default: %(default)s)")
+    score.add_argument("--json", action="store_true", help="print one JSON object; notes go to standard error")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        import_module(f"rafpn.cli.{args.command}").run(args)
+    except (InputError, OSError) as error:
+        print(f"rafpn {args.command}: {error}", file=sys.stderr)
+        return 1
+    return 0

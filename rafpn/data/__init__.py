@@ -1,0 +1,1 @@
+"""From files to records, and from records to training windows. Nothing here writes into a data set."""

@@ -1,0 +1,1 @@
+"""Label assignment and losses. Shapes never depend on tensor values, so nothing waits for the device."""

@@ -1,0 +1,69 @@
+"""From a head's output to one image's detections, with no limit on time or on candidates."""
+
+import torch
+from torch import Tensor
+from torchvision.ops import nms
+
+from rafpn.ops.boxes import cxcywh_to_xyxy
+
+CHUNK = 4096  # candidates per round, which bounds the quadratic cost of one call
+
+
+def suppress(boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, iou: float, limit: int) -> Tensor:
+    """Indices of the `limit` best boxes that survive per-class NMS, best first.
+
+    A box's fate depends only on better ones. So candidates go through in chunks, best first, until enough survive,
+    and the result is exactly that of one pass over all of them.
+    """
+    order = scores.argsort(descending=True, stable=True)
+    kept = order[:0]
+    for chunk in order.split(max(CHUNK, limit)):
+        rivals = torch.cat((kept, chunk))
+        kept = rivals[_survivors(boxes_xyxy[rivals], classes[rivals], iou)]
+        if len(kept) >= limit:
+            break
+    return kept[:limit]
+
+
+def _survivors(ranked_xyxy: Tensor, classes: Tensor, iou: float) -> Tensor:
+    """Mask of the survivors among boxes that come best first."""
+    priority = -torch.arange(len(classes), device=classes.device, dtype=ranked_xyxy.dtype)
+    survives = torch.zeros_like(classes, dtype=torch.bool)
+    if classes.is_cpu:  # the cost is in the pairs: compare within each class only
+        for members in (torch.where(classes == c)[0] for c in classes.unique()):
+            survives[members[nms(ranked_xyxy[members], priority[members], iou)]] = True
+    elif len(classes):  # the cost is in the launches: move the classes apart, and call once
+        apart = ranked_xyxy + classes[:, None] * (ranked_xyxy.max() - ranked_xyxy.min() + 1)
+        survives[nms(apart, priority, iou)] = True
+    return survives
+
+
+def select_detections(
+    prediction: Tensor,
+    *,
+    conf: float,
+    iou: float,
+    limit: int,
+    classes: list[int] | None = None,
+    agnostic: bool = False,
+    multi_label: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Detections (D, 6) as x1, y1, x2, y2, score, class, and the column (D,) that each came from.
+
+    `prediction` is (4 + classes, A): centre, size and class scores. With `multi_label`, a box may stand for several
+    classes.
+    """
+    prediction = prediction.float()
+    columns = torch.where(prediction[4:].amax(0) > conf)[0]
+    rows = prediction[:, columns].T
+    if multi_label:
+        picked, labels = torch.where(rows[:, 4:] > conf)
+    else:
+        picked, labels = torch.arange(len(rows), device=rows.device), rows[:, 4:].argmax(1)
+    usable = rows[:, :4].isfinite().all(1)[picked]
+    if classes is not None:
+        usable &= torch.isin(labels, labels.new_tensor(classes))
+    picked, labels = picked[usable], labels[usable]
+    boxes, scores = cxcywh_to_xyxy(rows[:, :4])[picked], rows[picked, 4 + labels]
+    kept = suppress(boxes, scores, torch.zeros_like(labels) if agnostic else labels, iou, limit)
+    return torch.cat((boxes[kept], scores[kept, None], labels[kept, None]), 1), columns[picked[kept]]

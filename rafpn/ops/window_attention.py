@@ -1,0 +1,40 @@
+"""Self-attention inside non-overlapping square windows.
+
+Shapes: B images, H x W pixels, h heads of d channels, C = h * d, and T = window² tokens per window.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def relative_position_rows(window: int) -> Tensor:
+    """For query i and key j, the row (T, T) of a ((2 * window - 1)², h) bias table."""
+    token = torch.arange(window * window)
+    y, x = token // window, token % window
+    return (y[:, None] - y + window - 1) * (2 * window - 1) + (x[:, None] - x + window - 1)
+
+
+def window_attention(qkv: Tensor, bias: Tensor, window: int) -> Tensor:
+    """softmax(q·k / √d + bias)·v in each window, as (B, H, W, C).
+
+    `qkv` is (B, H, W, 3C) with channels ordered (q/k/v, head, d), and `bias` is (h, T, T). Where the window does not
+    divide the map, the last windows attend to their real pixels only.
+    """
+    batch, height, width, channels = qkv.shape
+    heads, tokens = bias.shape[0], window * window
+    depth = channels // (3 * heads)
+    padding = (0, 0, 0, -width % window, 0, -height % window)
+    rows, columns = (height + window - 1) // window, (width + window - 1) // window
+    bias = bias.to(qkv.dtype)
+    if any(padding):
+        absent = F.pad(qkv.new_zeros(height, width, 1), padding, value=float("-inf"))
+        bias = bias + absent.reshape(rows, window, columns, window).transpose(1, 2).reshape(-1, 1, 1, tokens)
+        qkv = F.pad(qkv, padding)
+
+    windows = qkv.reshape(batch, rows, window, columns, window, 3, heads, depth).permute(5, 0, 1, 3, 6, 2, 4, 7)
+    q, k, v = windows.reshape(3, batch, rows * columns, heads, tokens, depth).unbind(0)
+    attended = (q * depth**-0.5 @ k.transpose(-1, -2) + bias).softmax(-1).to(v.dtype) @ v
+    pixels = attended.reshape(batch, rows, columns, heads, window, window, depth).permute(0, 1, 4, 2, 5, 3, 6)
+    pixels = pixels.reshape(batch, rows * window, columns * window, heads * depth)
+    return pixels[:, :height, :width] if any(padding) else pixels
