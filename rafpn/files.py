@@ -34,6 +34,14 @@ def read_yaml(file: Path) -> dict[str, Any]:
     return content
 
 
+def peek_yaml(file: Path) -> dict[str, Any]:
+    """A look at a file that may be Ultralytics' business alone, which then also reports what is wrong with it."""
+    try:
+        return read_yaml(file) if file.suffix.lower() in (".yaml", ".yml") else {}
+    except InputError:
+        return {}
+
+
 def bundled(kind: str) -> dict[str, Path]:
     """The YAMLs that we ship in `models` or `data`, by file name."""
     return {file.name: file for file in sorted((BUNDLE / kind).rglob("*.yaml"))}

@@ -18,7 +18,9 @@ def run(args: Namespace) -> None:
     file = find_data_yaml(args.data)
     content = read_data_yaml(file)
     spec = parse_spec(file, content, _datasets_folder)
-    name = str(args.protocol or (content.get("defaults") or {}).get("protocol") or default_protocol(spec.format)).lower()
+    name = str(
+        args.protocol or (content.get("defaults") or {}).get("protocol") or default_protocol(spec.format)
+    ).lower()
     if name not in PROTOCOLS:
         raise InputError(f"Unknown protocol {name!r}. {near_matches(name, PROTOCOLS)}")
     if args.max_det < 1:

@@ -40,7 +40,9 @@ def anchor_free_loss(
 
     # BCE(x, t) = softplus(x) - t·x, and t is zero away from the positives.
     ignored = torch.cat([targets.ignored_cells(x, stride).flatten(1) for x, stride in zip(pyramid, strides)], 1)
-    claimed = torch.zeros_like(ignored, dtype=torch.long).flatten().scatter_add_(0, positives.cells, positives.used.long())
+    claimed = (
+        torch.zeros_like(ignored, dtype=torch.long).flatten().scatter_add_(0, positives.cells, positives.used.long())
+    )
     counts = ~ignored | claimed.view_as(ignored).bool()
     weights = torch.ones_like(class_logits[0, :, 0], dtype=torch.float32) if class_weights is None else class_weights
     classes = targets.classes[positives.boxes]

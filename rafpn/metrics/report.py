@@ -27,7 +27,10 @@ def full_report(protocol: Protocol) -> str:
     names = protocol.split.names
     lines += _table(protocol.matching, protocol.overall, [] if protocol.ignores_classes else names, protocol.unit)
     if protocol.ignores_classes and not any((image.classes == ANY_CLASS).any() for image in protocol.detections):
-        lines += ["", f"COCO AP over the classes, with the same ignore rule, best {protocol.max_det} detections per image"]
+        lines += [
+            "",
+            f"COCO AP over the classes, with the same ignore rule, best {protocol.max_det} detections per image",
+        ]
         lines += _table(*protocol.standard, names, protocol.unit)
     return "\n".join(lines)
 
@@ -50,7 +53,10 @@ def _table(matching: Matching, overall: Evaluation, names: list[str], unit: int)
     rows += [(label, result, None) for label, result in by_size(matching).items()]
 
     width = max(len(label) for label, _, _ in rows)
-    lines = [f"{'':{width}}{'Objects':>10}" + "".join(f"{kind}{f'{t * 100:.0f}' if t else ''}".rjust(9) for kind, t in columns)]
+    lines = [
+        f"{'':{width}}{'Objects':>10}"
+        + "".join(f"{kind}{f'{t * 100:.0f}' if t else ''}".rjust(9) for kind, t in columns)
+    ]
     for label, result, c in rows:
         values = (result.mean(result.ap if kind == "AP" else result.recall, t, c) for kind, t in columns)
         objects = result.truths.sum() if c is None else result.truths[c]

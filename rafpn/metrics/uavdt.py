@@ -21,7 +21,9 @@ class Uavdt(Protocol):
     def match(self) -> Matching:
         truths = self.truths[~self.truths.is_region]
         found = self._outside_regions(Found.of([image.without_repeats() for image in self.detections]))
-        return Matching(replace(truths, classes=0 * truths.classes), replace(found, classes=0 * found.classes), 1, RULES)
+        return Matching(
+            replace(truths, classes=0 * truths.classes), replace(found, classes=0 * found.classes), 1, RULES
+        )
 
     def match_as_coco(self) -> Matching:
         found = self._outside_regions(Found.of([image.best(self.max_det) for image in self.detections]))

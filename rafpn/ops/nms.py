@@ -38,6 +38,11 @@ def _survivors(ranked_xyxy: Tensor, classes: Tensor, iou: float) -> Tensor:
     return survives
 
 
+def above(prediction: Tensor, conf: float) -> Tensor:
+    """The columns of a (4 + classes, A) prediction in which some class scores over `conf`, in float32."""
+    return prediction[:, prediction[4:].amax(0).float() > conf].float()
+
+
 def select_detections(
     prediction: Tensor,
     *,
@@ -47,15 +52,13 @@ def select_detections(
     classes: list[int] | None = None,
     agnostic: bool = False,
     multi_label: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """Detections (D, 6) as x1, y1, x2, y2, score, class, and the column (D,) that each came from.
+) -> Tensor:
+    """Detections (D, 6) as x1, y1, x2, y2, score, class, best first.
 
     `prediction` is (4 + classes, A): centre, size and class scores. With `multi_label`, a box may stand for several
     classes.
     """
-    prediction = prediction.float()
-    columns = torch.where(prediction[4:].amax(0) > conf)[0]
-    rows = prediction[:, columns].T
+    rows = above(prediction, conf).T
     if multi_label:
         picked, labels = torch.where(rows[:, 4:] > conf)
     else:
@@ -66,4 +69,4 @@ def select_detections(
     picked, labels = picked[usable], labels[usable]
     boxes, scores = cxcywh_to_xyxy(rows[:, :4])[picked], rows[picked, 4 + labels]
     kept = suppress(boxes, scores, torch.zeros_like(labels) if agnostic else labels, iou, limit)
-    return torch.cat((boxes[kept], scores[kept, None], labels[kept, None]), 1), columns[picked[kept]]
+    return torch.cat((boxes[kept], scores[kept, None], labels[kept, None]), 1)

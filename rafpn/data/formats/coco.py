@@ -74,7 +74,9 @@ def _classes(spec: DataSpec, file: Path, content: Entry) -> tuple[list[str], lis
     if len(ids) == len(categories) and all(name in ids for name in wanted):
         return names, [ids[name] for name in wanted]
     order = list(ids)
-    if len(names) == len(categories) and all(name not in ids or order[i : i + 1] == [name] for i, name in enumerate(wanted)):
+    if len(names) == len(categories) and all(
+        name not in ids or order[i : i + 1] == [name] for i, name in enumerate(wanted)
+    ):
         return names, [category["id"] for category in categories]
     raise InputError(f"{spec.file}: `names:` does not match the categories of {file}: {', '.join(ids)}")
 
@@ -93,7 +95,9 @@ def read_records(
             image, category, box = _parse(annotation, rows, known)
             if category in classes:
                 area = float(annotation.get("area") or box[2] * box[3])
-                rows[image].append((*box, classes[category], role(annotation), area, annotation.get("id") in (0, "0"), i))
+                rows[image].append(
+                    (*box, classes[category], role(annotation), area, annotation.get("id") in (0, "0"), i)
+                )
         except (TypeError, ValueError) as error:
             problems.append(Problem(file, f"annotations[{i}]", str(error), "annotation skipped"))
     if problems and content.get("annotations") and not any(rows.values()):

@@ -93,7 +93,9 @@ def sequence_of(record: Record) -> str:
 
 def _frame_of(record: Record, position: int) -> int:
     """The number that ends the image's name. Data of another format may have none, and counts from 1."""
-    match = re.search(r"\d+$", record.image.stem) if str(record.image_id).startswith(f"{sequence_of(record)}/") else None
+    match = (
+        re.search(r"\d+$", record.image.stem) if str(record.image_id).startswith(f"{sequence_of(record)}/") else None
+    )
     return int(match[0]) if match else position + 1
 
 

@@ -8,22 +8,25 @@ import torch.nn.functional as F
 from thop.profile import register_hooks
 from torch import Tensor, nn
 
+from rafpn.ops.gpu_paths import is_exporting, use_kernel
 from rafpn.ops.window_attention import relative_position_rows, window_attention
 
 TAPS = 9  # of a 3x3 kernel
+WIDEST_CPU_FOLD = 64  # folding trades memory traffic for arithmetic, which a CPU runs out of first
 
 
 class ACmix(nn.Module):
     """Window attention and a 3x3 convolution that share one projection, mixed by two learned rates."""
 
     bias_rows: Tensor
+    fast = True
 
     def __init__(self, in_channels: int, heads: int = 8, window: int = 4) -> None:
         super().__init__()
         if in_channels % heads:
             raise ValueError(f"{heads} heads do not divide {in_channels} channels")
         self.out_channels, self.heads, self.window = in_channels, heads, window
-        depth = in_channels // heads
+        self.depth = in_channels // heads
         self.qkv = nn.Linear(in_channels, 3 * in_channels)
 
         self.bias_table = nn.Parameter(nn.init.trunc_normal_(torch.empty((2 * window - 1) ** 2, heads), std=0.02))
@@ -31,24 +34,48 @@ class ACmix(nn.Module):
         self.proj = nn.Linear(in_channels, in_channels)
 
         self.mix = nn.Linear(3 * heads, TAPS)
-        self.shift_weight = nn.Parameter(torch.eye(TAPS).reshape(TAPS, 3, 3).repeat(depth * heads, 1, 1, 1))
+        self.shift_weight = nn.Parameter(torch.eye(TAPS).reshape(TAPS, 3, 3).repeat(in_channels, 1, 1, 1))
 
         self.attention_rate = nn.Parameter(torch.full((1,), 0.5))
         self.conv_rate = nn.Parameter(torch.full((1,), 0.5))
 
     def forward(self, x: Tensor) -> Tensor:
         qkv = F.linear(x.permute(0, 2, 3, 1), self.qkv.weight, self.qkv.bias)
-        attention, convolution = self._attention(qkv), self._convolution(qkv)
-        return self.attention_rate.to(qkv.dtype) * attention + self.conv_rate.to(qkv.dtype) * convolution
+        fold = self.fast and not is_exporting() and (not x.is_cpu or self.out_channels <= WIDEST_CPU_FOLD)
+        convolution = self._folded_convolution(x) if fold else self._convolution(qkv)
+        return self._attention(qkv) + convolution
+
+    # Each branch applies its rate to its last weights, which is far cheaper than to its output.
 
     def _attention(self, qkv: Tensor) -> Tensor:
-        attended = window_attention(qkv, self.bias_table[self.bias_rows].permute(2, 0, 1), self.window)
-        return F.linear(attended, self.proj.weight, self.proj.bias).permute(0, 3, 1, 2)
+        bias = self.bias_table[self.bias_rows].permute(2, 0, 1)
+        if self.fast and self.window == 4 and use_kernel(qkv):
+            from rafpn.ops.window_attention_kernel import fused_window_attention
+
+            attended = fused_window_attention(qkv, bias)
+        else:
+            attended = window_attention(qkv, bias, self.window)
+        rate = self.attention_rate
+        return F.linear(attended, rate * self.proj.weight, rate * self.proj.bias).permute(0, 3, 1, 2)
 
     def _convolution(self, qkv: Tensor) -> Tensor:
-        maps = qkv.unflatten(3, (3 * self.heads, -1)).transpose(3, 4)  # (B, H, W, d, 3h)
+        maps = qkv.unflatten(3, (3 * self.heads, self.depth)).transpose(3, 4)  # (B, H, W, d, 3h)
         taps = F.linear(maps, self.mix.weight, self.mix.bias).flatten(3).permute(0, 3, 1, 2)  # (B, 9d, H, W)
-        return F.conv2d(taps, self.shift_weight, padding=1, groups=self.out_channels // self.heads)
+        return F.conv2d(taps, self.conv_rate * self.shift_weight, padding=1, groups=self.depth)
+
+    def _folded_convolution(self, x: Tensor) -> Tensor:
+        """The same, as one dense 3x3 convolution of x: projecting, mixing and shifting are all linear."""
+        with torch.autocast(x.device.type, enabled=False):
+            project = torch.column_stack((self.qkv.weight, self.qkv.bias)).float()  # a last column for the biases
+            taps = (self.mix.weight.float() @ project.view(3 * self.heads, -1)).view(TAPS, self.depth, -1)
+            taps = taps + F.pad(self.mix.bias.float().view(TAPS, 1, 1), (self.out_channels, 0))
+            shift = (self.conv_rate.float() * self.shift_weight).reshape(self.depth, self.heads, TAPS, 3, 3)
+            kernel = torch.einsum("dhtyx,tdc->dhyxc", shift, taps).flatten(0, 1).permute(0, 3, 1, 2)
+        y = F.conv2d(x, kernel[:, :-1].to(x.dtype), padding=1)
+        # The taps are zero outside the image, biases included, so the border misses part of the bias.
+        rows, columns = (F.pad(y.new_ones(n), (1, 1)).unfold(0, 3, 1) for n in x.shape[2:])
+        bias = columns @ torch.einsum("hy,cyx->hxc", rows, kernel[:, -1].to(y.dtype))  # (H, W, C)
+        return y.add_(bias.permute(2, 0, 1))
 
     def macs_per_pixel(self) -> int:
         """Multiply-accumulates of the definition: projections, attention, mixing and shifting."""

@@ -22,5 +22,3 @@ class PyramidDetect(Detect):
     def _get_decode_boxes(self, raw: dict[str, Any]) -> Tensor:
         centres, strides = cell_centres(raw["feats"], self.stride)
         return self.decode_bboxes(side_distances(raw["boxes"]), centres[None]) * strides
-
-

@@ -1,0 +1,25 @@
+"""Decoding and resizing images, as (H, W, 3) arrays of BGR bytes."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from rafpn.errors import InputError
+
+PADDING = 114  # the grey that Ultralytics' models know as "no image"
+
+
+def decode(file: Path) -> np.ndarray:
+    encoded = np.fromfile(file, np.uint8)
+    image = cv2.imdecode(encoded, cv2.IMREAD_COLOR) if encoded.size else None
+    if image is None:
+        raise InputError(f"{file} is damaged and cannot be decoded. Replace it, or move it out of the data set.")
+    return image
+
+
+def resize(image: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
+    """Bilinear, after halving as often as fits: alone, it would step over objects of a few pixels."""
+    while image.shape[1] >= 2 * size_wh[0] and image.shape[0] >= 2 * size_wh[1]:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
+    return image if image.shape[1::-1] == size_wh else cv2.resize(image, size_wh, interpolation=cv2.INTER_LINEAR)

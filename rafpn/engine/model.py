@@ -1,0 +1,63 @@
+"""The detection model of a YAML that has our rows."""
+
+from typing import Any
+
+from ultralytics.nn.tasks import DetectionModel
+from ultralytics.utils import LOGGER
+
+from rafpn.engine.criterion import Criterion, make_criterion
+from rafpn.engine.model_yaml import Config
+from rafpn.engine.rows import has_our_rows
+from rafpn.errors import InputError
+from rafpn.nn import AnchorDetect
+
+
+class RafpnModel(DetectionModel):
+    def init_criterion(self) -> Criterion:
+        return make_criterion(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loss is rebuilt on demand, and is no part of the stored format."""
+        return {**super().__getstate__(), "criterion": None}
+
+    def load(self, weights: Any, verbose: bool = True) -> None:
+        """Take all that fits from a model with the same rows, and from any other the leading rows that both share.
+
+        Beyond those, tensors that agree in name and shape would do so by chance.
+        """
+        source = weights.get("ema") or weights["model"] if isinstance(weights, dict) else weights
+        pairs = list(zip(self.model, source.model))
+        shared = next((i for i, pair in enumerate(pairs) if _outline(pair[0]) != _outline(pair[1])), len(pairs))
+        head, source_head = self.model[-1], source.model[-1]
+        if shared >= len(self.model) - 1 and type(head) is type(source_head):
+            super().load(weights, verbose)
+            if isinstance(head, AnchorDetect) and head.anchor_wh.shape == source_head.anchor_wh.shape:
+                head.anchors_fitted = source_head.anchors_fitted
+            return
+
+        name = getattr(source, "pt_path", "the given model")
+        if shared == 0:
+            reason = "it is fused for inference" if source.is_fused() else "its backbone or size letter differs"
+            raise InputError(f"No row of {name} fits {self.yaml.get('yaml_file')}: {reason}.")
+        for ours, theirs in pairs[:shared]:
+            ours.load_state_dict(theirs.state_dict())
+        backbone = len(self.yaml["backbone"])
+        part = "the whole backbone" if shared >= backbone else f"only part of the backbone's {backbone} rows"
+        count = sum(parameter.numel() for parameter in self.model[:shared].parameters())
+        if verbose:
+            report = LOGGER.info if shared >= backbone else LOGGER.warning
+            report(
+                f"Loaded rows 0-{shared - 1} from {name}: {part}, {count:,} parameters. The rest starts from scratch."
+            )
+
+
+RafpnModel.__module__ = "rafpn.engine"  # the path that checkpoints store
+
+
+def _outline(layer: Any) -> tuple[Any, ...]:
+    return type(layer), layer.f, {name: tensor.shape for name, tensor in layer.state_dict().items()}
+
+
+def model_class(config: Config) -> type[DetectionModel]:
+    """A stock architecture keeps the stock class, so that its checkpoints load without rafpn."""
+    return RafpnModel if has_our_rows(config) else DetectionModel

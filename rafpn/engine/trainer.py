@@ -1,0 +1,260 @@
+"""Training on our windows, with our losses, ranked by the official score."""
+
+import math
+import random
+import time
+from copy import copy
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from ultralytics.data import build_dataloader
+from ultralytics.engine import trainer as host_trainer
+from ultralytics.models.yolo.detect import DetectionTrainer
+from ultralytics.nn import tasks
+from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, colorstr
+from ultralytics.utils.torch_utils import unwrap_model
+
+from rafpn.data.scale import round_up
+from rafpn.data.training_set import TrainingSet
+from rafpn.engine import host
+from rafpn.engine.clock import Clock
+from rafpn.engine.criterion import make_criterion
+from rafpn.engine.datasets import Data
+from rafpn.engine.model import model_class
+from rafpn.engine.muon import Muon
+from rafpn.engine.precision import half_precision_works
+from rafpn.engine.settings import BASE, make_record
+from rafpn.engine.training_data import DEFAULT_CROP, advise, build_training_set, keep_decoded
+from rafpn.engine.validation_set import Frames, ViewLoader
+from rafpn.engine.validator import Validator
+from rafpn.losses.anchor_fitting import fit_anchors, matched_share
+from rafpn.nn import AnchorDetect
+
+
+class Trainer(DetectionTrainer):
+    def __init__(self, cfg: Any = DEFAULT_CFG, overrides: dict[str, Any] | None = None, _callbacks: Any = None) -> None:
+        super().__init__({**dict(cfg), **BASE}, overrides, _callbacks)
+        host.tune_cpu(self.device)
+        self.training_set: TrainingSet | None = None
+        self.atlas: Tensor | None = None
+        self.clock: Clock | None = None
+        self._seconds_before = 0.0  # of a run that is being resumed
+        self._chore_started: float | None = None
+
+    def check_resume(self, overrides: dict[str, Any]) -> None:
+        super().check_resume(overrides)
+        for key, value in BASE.items():  # a stock run that now goes on with our data
+            vars(self.args).setdefault(key, value)
+
+    @property
+    def network(self) -> Any:
+        model = unwrap_model(self.model)
+        return getattr(model, "student_model", model)
+
+    # Data
+
+    def get_dataset(self) -> Data:
+        data = Data(self.args, ["train", self.args.split], self.save_dir)
+        self.args.data = data["yaml_file"]
+        if self.args.zoom:
+            self.args.crop = self.args.crop or DEFAULT_CROP
+            # The nearest thing that Ultralytics alone can use, should the checkpoint be opened without rafpn.
+            long_sides = [max(record.size_wh) for record in data.splits["train"].records]
+            self.args.imgsz = round_up(np.median(long_sides) * self.args.zoom, 32)
+        return data
+
+    def build_dataset(self, img_path: str, mode: str = "train", batch: int | None = None) -> Any:
+        if mode == "val":
+            tiling = host.tiling_of(self.args, host.scale_of(self.args), self.stride)
+            return Frames(self.data.splits[self.args.split].records, tiling)
+        if self.training_set is None:  # it outlives a retry with a smaller batch
+            self.training_set = build_training_set(self.data.splits["train"].records, self.args, self.stride)
+            advise(self.training_set, self.args)
+            self._fit_anchors(self.training_set)
+        return self.training_set
+
+    def get_dataloader(self, dataset_path: str, batch_size: int = 16, rank: int = 0, mode: str = "train") -> Any:
+        dataset, ranks = self.build_dataset(dataset_path, mode), max(self.world_size, 1)
+        if mode == "val":
+            return ViewLoader(dataset, batch_size, self.args.workers, self.device, max(RANK, 0), ranks)
+        if self.args.cache and self.atlas is None and dataset.store.atlas is None:
+            self.atlas = keep_decoded(dataset, self.device, ranks)
+        # Crops are random, so dropping a short last batch loses nothing and keeps every step the same shape.
+        drop_last = bool(self.args.compile or dataset.cropping) and len(dataset) >= batch_size * ranks
+        return build_dataloader(
+            dataset, batch_size, self.args.workers, rank=rank, drop_last=drop_last, device=self.device
+        )
+
+    def preprocess_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
+        dataset = self.train_loader.dataset
+        factor = 1 + random.uniform(-1, 1) * self.args.multi_scale if self.args.multi_scale else 1
+        width, height = (max(round(side * factor / self.stride), 2) * self.stride for side in dataset.size_wh)
+        batch |= self.network.criterion.sizes(batch, (width, height))
+        with torch.autocast(self.device.type, enabled=False):
+            batch["img"] = dataset.render(batch.pop("plan"), self.device, self.atlas, (width, height))
+        if not host.wants_channels_last(self.args, self.device):
+            batch["img"] = batch["img"].contiguous()
+        non_blocking = self.device.type == "cuda"
+        return {
+            k: v.to(self.device, non_blocking=non_blocking) if isinstance(v, Tensor) else v for k, v in batch.items()
+        }
+
+    def auto_batch(self) -> int:
+        with patch.object(self.args, "imgsz", max(self.build_dataset(self.data["train"]).size_wh)):
+            return super().auto_batch()
+
+    def _close_dataloader_mosaic(self) -> None:
+        dataset = self.train_loader.dataset
+        if dataset.augmentation.mosaic and not self.clock:
+            self._close_mosaic()
+
+    def _close_mosaic(self) -> None:
+        LOGGER.info("Closing mosaic")
+        dataset = self.train_loader.dataset
+        dataset.augmentation = replace(dataset.augmentation, mosaic=0.0, mixup=0.0)
+
+    # Model and optimiser
+
+    def get_model(self, cfg: Any = None, weights: Any = None, verbose: bool = True) -> Any:
+        config = cfg if isinstance(cfg, dict) else tasks.yaml_model_load(cfg)
+        model = model_class(config)(config, ch=3, nc=self.data["nc"], verbose=verbose and RANK == -1)
+        self.set_model_names_for_load(model)
+        if weights:
+            model.load(weights)
+        return model
+
+    def set_model_attributes(self) -> None:
+        super().set_model_attributes()
+        host.set_fast(self.model, self.args.fast)
+        channels_last = host.wants_channels_last(self.args, self.device)
+        self.model.to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+        self.network.criterion = make_criterion(self.network, self.args.fast)
+
+    def _fit_anchors(self, dataset: TrainingSet) -> None:
+        head = self.network.model[-1]
+        if isinstance(head, AnchorDetect) and not head.anchors_fitted:
+            sizes, given = torch.from_numpy(dataset.object_sizes()).float(), head.anchor_wh.cpu().clone()
+            fitted = fit_anchors(sizes, given)
+            head.anchor_wh.copy_(fitted)
+            head.anchors_fitted = True
+            outcome = "kept" if fitted is given else f"refitted, now {matched_share(sizes, fitted):.2%}"
+            LOGGER.info(f"{colorstr('anchors:')} {matched_share(sizes, given):.2%} of the boxes match one; {outcome}")
+
+    def build_optimizer(
+        self,
+        model: Any,
+        name: str = "auto",
+        lr: float = 0.001,
+        momentum: float = 0.9,
+        decay: float = 1e-5,
+        **kwargs: Any,
+    ) -> torch.optim.Optimizer:
+        if name.lower() != "muon":
+            return super().build_optimizer(model, name, lr, momentum, decay, **kwargs)
+        self.args.warmup_bias_lr = 0.0  # the stock value is meant for SGD
+        LOGGER.info(f"{colorstr('optimizer:')} Muon with AdamW (lr={lr}, weight_decay={self.args.weight_decay})")
+        return Muon(unwrap_model(model), lr, momentum, self.args.weight_decay)
+
+    def get_validator(self) -> Validator:
+        validator = Validator(self.test_loader, self.save_dir, copy(self.args), self.callbacks)
+        validator.use(self.data)
+        return validator
+
+    # The run
+
+    def train(self) -> None:
+        with host.without_downloads(), patch.object(host_trainer, "check_amp", half_precision_works):
+            super().train()
+
+    def resume_training(self, ckpt: dict[str, Any] | None) -> None:
+        """The last step of the host's set-up."""
+        criterion = self.network.criterion
+        super().resume_training(ckpt)
+        self.network.criterion = criterion
+        self.train_loader.dataset.salt = self.start_epoch
+        if self.resume and ckpt:
+            self._seconds_before = ((ckpt.get("train_results") or {}).get("time") or [0.0])[-1]
+        self.network.rafpn = getattr(self.ema.ema, "student_model", self.ema.ema).rafpn = make_record(self.args)
+        if self.args.time:
+            self.clock = Clock(self.args.time * 3600)
+            self.epochs = max(self.epochs, self.start_epoch + 2)
+
+    def _setup_scheduler(self) -> None:
+        if self.clock:  # the host has guessed the number of epochs anew, and would stop there
+            self.epochs = self.args.epochs = max(self.epochs, self.epoch + 3)
+        super()._setup_scheduler()
+
+    def _get_warmup_iterations(self, num_batches: int) -> int:
+        self._steps = self.start_epoch * num_batches
+        return 0 if self.args.time else super()._get_warmup_iterations(num_batches)
+
+    def run_callbacks(self, event: str) -> None:
+        if event == "on_train_start":
+            self.train_time_start -= self._seconds_before
+        elif event == "on_train_epoch_start":
+            self._steps = self.epoch * len(self.train_loader)
+            self.network.criterion.progress = self.clock.share if self.clock else self.epoch / max(self.epochs - 1, 1)
+            self._maybe_close_mosaic()
+        elif event == "on_train_batch_start" and self.clock:
+            self._follow_clock(self.clock)
+        elif event == "on_fit_epoch_end" and self.clock and self._chore_started is not None:
+            self.clock.count_chore(self._read_clock() - self._chore_started)
+            self._chore_started = None
+        super().run_callbacks(event)
+
+    def _read_clock(self) -> float:
+        """Seconds of training so far. All ranks take the first one's, or their learning rates would drift apart."""
+        seconds = [time.time() - self.train_time_start]
+        if RANK > -1:
+            dist.broadcast_object_list(seconds, 0)
+        return seconds[0]
+
+    def _follow_clock(self, clock: Clock) -> None:
+        clock.elapsed = self._read_clock()
+        self._steps += 1
+        args = self.args
+        warmth = clock.warmth(self._steps / len(self.train_loader), args.warmup_epochs)
+        self.accumulate = max(round(warmth * args.nbs / self.batch_size), 1)
+        for group in self.optimizer.param_groups:
+            start = args.warmup_bias_lr if group.get("param_group") == "bias" else 0.0
+            group["lr"] = start + warmth * (group["initial_lr"] * clock.rate(args.lrf, args.cos_lr) - start)
+            if "momentum" in group:
+                group["momentum"] = args.warmup_momentum + warmth * (args.momentum - args.warmup_momentum)
+
+    def _maybe_close_mosaic(self) -> None:
+        closing = self.clock and self.args.close_mosaic and self.clock.closes_mosaic(self.epoch, self.args.close_mosaic)
+        if closing and self.train_loader.dataset.augmentation.mosaic:
+            self._close_mosaic()
+            self.train_loader.reset()
+
+    def _chore_is_due(self) -> bool:
+        """Whether to validate and save after this epoch."""
+        if self.clock and self._chore_started is None and (self.stop or self.clock.allows_chore()):
+            self._chore_started = self.clock.elapsed
+        return not self.clock or self._chore_started is not None
+
+    def validate(self) -> tuple[dict[str, float] | None, float | None]:
+        if self.clock:
+            self.clock.elapsed = self._read_clock()
+            self.stop |= self.clock.share == 1
+        if self._chore_is_due():
+            return super().validate()
+        return dict.fromkeys(self.metrics or (), math.nan), None
+
+    def save_model(self) -> bool:
+        """Write beside the checkpoints and rename, so that a kill in mid-write leaves the last good one."""
+        if self.clock and self.args.val and self._chore_started is None and not self.stop:
+            return False
+        drafts = {name: getattr(self, name).with_suffix(".part") for name in ("best", "last")}
+        drafts["best"].unlink(missing_ok=True)
+        with patch.multiple(self, **drafts):
+            saved = super().save_model()
+        for name, draft in drafts.items():
+            if draft.exists():
+                draft.replace(getattr(self, name))
+        return saved

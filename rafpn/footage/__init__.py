@@ -1,0 +1,1 @@
+"""Running a detector over frames of any size: scaling, tiling, merging, video and tracking."""

@@ -1,0 +1,70 @@
+"""From frames to network inputs. A frame is resized on the host, uploaded once, and cut on the device."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rafpn.data.pixels import PADDING, resize
+from rafpn.footage.tiling import Layout, Tiling, View
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame at each size that its views need."""
+
+    layout: Layout
+    images: dict[tuple[int, int], Tensor]  # (H, W, 3) BGR bytes
+
+    @classmethod
+    def of(cls, bgr: np.ndarray, tiling: Tiling) -> "Frame":
+        layout = tiling.layout((bgr.shape[1], bgr.shape[0]))
+        images = {}
+        for size_wh in dict.fromkeys(view.scaled_wh for view in layout.views):
+            bgr = resize(bgr, size_wh)
+            images[size_wh] = torch.from_numpy(np.require(bgr, requirements="CW").reshape(*bgr.shape[:2], -1))
+        return cls(layout, images)
+
+    def cut(self, device: torch.device) -> Iterator[tuple[View, Tensor]]:
+        images = {size: image.to(device, non_blocking=device.type == "cuda") for size, image in self.images.items()}
+        for view in self.layout.views:
+            x1, y1, x2, y2 = view.rect
+            yield view, images[view.scaled_wh][y1:y2, x1:x2]
+
+
+def in_batches(views: Iterable[tuple[View, T]], most_views: int, most_pixels: int) -> Iterator[list[tuple[View, T]]]:
+    """Runs of views with one canvas. No view is padded to suit another, so its result does not depend on its batch."""
+    batch: list[tuple[View, T]] = []
+    for view, payload in views:
+        if batch and view.canvas_wh != batch[0][0].canvas_wh:
+            yield batch
+            batch = []
+        batch.append((view, payload))
+        if len(batch) >= min(most_views, most_pixels // (view.canvas_wh[0] * view.canvas_wh[1])):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def batch_pixels(device: torch.device) -> int:
+    """A CPU is fastest on inputs that stay in its cache, and an accelerator on large ones."""
+    return 2**20 if device.type == "cpu" else 2**23
+
+
+def to_input(cuts: list[Tensor], canvas_wh: tuple[int, int], dtype: torch.dtype) -> Tensor:
+    """(B, 3, H, W) RGB from 0 to 1, channels-last, from BGR bytes."""
+    channels = cuts[0].shape[2]
+    canvas = cuts[0].new_full((len(cuts), *canvas_wh[::-1], channels), PADDING)
+    for target, cut in zip(canvas, cuts):
+        target[: cut.shape[0], : cut.shape[1]] = cut
+    if channels == 3:
+        blue = canvas[..., 0].clone()
+        canvas[..., 0] = canvas[..., 2]
+        canvas[..., 2] = blue
+    return canvas.to(dtype).div_(255).permute(0, 3, 1, 2)
