@@ -12,8 +12,11 @@ from rafpn.losses.anchor import anchor_loss
 from rafpn.losses.anchor_free import anchor_free_loss
 from rafpn.losses.targets import Targets
 from rafpn.losses.task_aligned import IOU_POWER, SCORE_POWER, Assignment, Grid, assign
-from rafpn.nn import AnchorDetect
+from rafpn.losses.two_stage import PaddedTargets, rpn_loss, sample_rois, stage_loss
+from rafpn.nn import AnchorDetect, CascadeDetect
 from rafpn.ops.grids import cell_centres
+from rafpn.ops.proposals import Proposals, propose
+from rafpn.ops.roi_align import PackedPyramid
 
 TOPK, ONE_TO_ONE_TOPK = 10, 7
 ONE_TO_MANY_SHARE = (0.8, 0.1)  # of an end-to-end head's loss, at the start and at the end of training
@@ -21,6 +24,9 @@ ONE_TO_MANY_SHARE = (0.8, 0.1)  # of an end-to-end head's loss, at the start and
 
 class Criterion:
     """Called with a head's output and a batch. Returns the terms times the batch size, and the terms by name."""
+
+    gain = 1.0
+    static = True  # whether a step's shapes follow from `sizes` alone, so that a CUDA graph can hold it
 
     def __init__(self, model: Any, fast: bool = True) -> None:
         self.model, self.fast = model, fast
@@ -31,9 +37,9 @@ class Criterion:
         raw = output[1] if isinstance(output, (tuple, list)) else output
         images = batch["img"]
         targets = read_targets(batch, (images.shape[3], images.shape[2]), images.device)
-        with torch.autocast(images.device.type, enabled=False):
-            terms = self.terms(raw, targets, batch)
-        return torch.stack(list(terms.values())) * len(images), {name: term.detach() for name, term in terms.items()}
+        terms = self.terms(raw, targets, batch)
+        total = torch.stack(list(terms.values())) * (len(images) * self.gain)
+        return total, {name: term.detach() for name, term in terms.items()}
 
     def terms(self, raw: dict[str, Any], targets: Targets, batch: dict[str, Any]) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -100,6 +106,37 @@ class AnchorFreeCriterion(Criterion):
         )
 
 
+class CascadeCriterion(Criterion):
+    """Runs the RoI stages, because which RoIs they see depends on the labels."""
+
+    static = False  # NMS returns as many proposals as survive
+
+    def __init__(self, model: Any, fast: bool = True) -> None:
+        super().__init__(model, fast)
+        self.gain = model.model[-1].gain
+
+    def sizes(self, batch: dict[str, Any], size_wh: tuple[int, int]) -> dict[str, int]:
+        most = {"most_boxes": "batch_idx", "most_regions": "region_idx"}
+        return {name: int(batch[key].long().bincount(minlength=1).max()) for name, key in most.items() if key in batch}
+
+    def terms(self, raw: dict[str, Any], targets: Targets, batch: dict[str, Any]) -> dict[str, Tensor]:
+        head, pyramid = self.model.model[-1], raw["feats"]
+        truth = PaddedTargets.of(targets, len(batch["img"]), batch.get("most_boxes"), batch.get("most_regions"))
+        size_wh, anchors = head.input_size(pyramid), head.anchor_boxes(pyramid)
+        rpn_cls, rpn_box = rpn_loss(torch.cat(raw["logits"], 1), torch.cat(raw["deltas"], 1), torch.cat(anchors), truth)
+        proposals = propose(raw["logits"], raw["deltas"], anchors, size_wh, head.train_proposals)
+        packed, losses = PackedPyramid(pyramid, head.level_strides), []
+        for stage in head.stages:
+            rois = sample_rois(proposals, truth, stage.iou, head.samples, head.sampling == "category", head.nc)
+            logits, deltas = stage(packed, rois.boxes)
+            refined = stage.refine(rois.boxes, deltas, size_wh)
+            losses.append(stage.loss_weight * stage_loss(logits, deltas, refined, rois, stage.stds, head.loss))
+            scores = head.probabilities(logits.detach()).amax(2)
+            proposals = Proposals(refined, scores, rois.used & ~rois.is_truth)
+        cls, box = torch.stack(losses).sum(0)
+        return {"obj_loss": rpn_cls, "rpn_loss": rpn_box, "cls_loss": cls, "box_loss": box}
+
+
 def assign_densely(
     class_logits: Tensor, predicted_xyxy: Tensor, targets: Targets, points: Tensor, assigner: TaskAlignedAssigner
 ) -> Assignment:
@@ -115,4 +152,5 @@ def assign_densely(
 
 
 def make_criterion(model: Any, fast: bool = True) -> Criterion:
-    return (AnchorCriterion if isinstance(model.model[-1], AnchorDetect) else AnchorFreeCriterion)(model, fast)
+    by_head = {AnchorDetect: AnchorCriterion, CascadeDetect: CascadeCriterion}
+    return by_head.get(type(model.model[-1]), AnchorFreeCriterion)(model, fast)

@@ -9,7 +9,7 @@ from rafpn.engine.criterion import Criterion, make_criterion
 from rafpn.engine.model_yaml import Config
 from rafpn.engine.rows import has_our_rows
 from rafpn.errors import InputError
-from rafpn.nn import AnchorDetect
+from rafpn.nn import AnchorDetect, ResNet50
 
 
 class RafpnModel(DetectionModel):
@@ -20,6 +20,18 @@ class RafpnModel(DetectionModel):
         """A loss is rebuilt on demand, and is no part of the stored format."""
         return {**super().__getstate__(), "criterion": None}
 
+    def is_fused(self) -> bool:
+        return super().is_fused() and all(m.is_folded for m in self.modules() if isinstance(m, ResNet50))
+
+    def fuse(self, verbose: bool = True, imgsz: Any = 640) -> "RafpnModel":
+        """Fold each BatchNorm into the convolution before it, and change nothing else."""
+        if not self.is_fused():
+            for backbone in [m for m in self.modules() if isinstance(m, ResNet50)]:
+                backbone.fold_norms()
+            super().fuse(verbose=False)
+            self.info(verbose=verbose, imgsz=imgsz)
+        return self
+
     def load(self, weights: Any, verbose: bool = True) -> None:
         """Take all that fits from a model with the same rows, and from any other the leading rows that both share.
 
@@ -28,6 +40,9 @@ class RafpnModel(DetectionModel):
         source = weights.get("ema") or weights["model"] if isinstance(weights, dict) else weights
         pairs = list(zip(self.model, source.model))
         shared = next((i for i, pair in enumerate(pairs) if _outline(pair[0]) != _outline(pair[1])), len(pairs))
+        for ours, theirs in pairs[:shared]:
+            if isinstance(ours, ResNet50) and theirs.frozen:
+                ours.freeze()
         head, source_head = self.model[-1], source.model[-1]
         if shared >= len(self.model) - 1 and type(head) is type(source_head):
             super().load(weights, verbose)

@@ -115,7 +115,7 @@ class _Builder:
         for key in keywords.keys() - set(names):
             raise ValueError(f"{row_class.__name__} has no argument {key!r}. {near_matches(key, names)}")
         values = signature.bind(None, *map(self.value, positional), **{k: self.value(v) for k, v in keywords.items()})
-        for name in values.arguments.keys() & {"width", "widths"}:
+        for name in values.arguments.keys() & {"width", "widths", "hidden"}:
             values.arguments[name] = self.scaled(values.arguments[name])
         repeats = max(round(repeats * self.depth), 1) if repeats > 1 else 1
         if "depth" in names:

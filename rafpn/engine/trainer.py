@@ -21,7 +21,7 @@ from ultralytics.utils.torch_utils import unwrap_model
 
 from rafpn.data.scale import round_up
 from rafpn.data.training_set import TrainingSet
-from rafpn.engine import host
+from rafpn.engine import host, imagenet
 from rafpn.engine.clock import Clock
 from rafpn.engine.criterion import make_criterion
 from rafpn.engine.datasets import Data
@@ -34,6 +34,9 @@ from rafpn.engine.validation_set import Frames, ViewLoader
 from rafpn.engine.validator import Validator
 from rafpn.losses.anchor_fitting import fit_anchors, matched_share
 from rafpn.nn import AnchorDetect
+from rafpn.nn.heads.base import OwnDetect
+
+GAINS = ("box", "cls", "dfl")
 
 
 class Trainer(DetectionTrainer):
@@ -43,6 +46,7 @@ class Trainer(DetectionTrainer):
         self.training_set: TrainingSet | None = None
         self.atlas: Tensor | None = None
         self.clock: Clock | None = None
+        self._imagenet_weights: str | None = None
         self._seconds_before = 0.0  # of a run that is being resumed
         self._chore_started: float | None = None
 
@@ -126,7 +130,17 @@ class Trainer(DetectionTrainer):
         self.set_model_names_for_load(model)
         if weights:
             model.load(weights)
+        elif self.args.pretrained:
+            imagenet.load_backbones(model, self._imagenet_weights)
         return model
+
+    def setup_model(self) -> dict[str, Any] | None:
+        """`pretrained=` may name a ResNet's ImageNet weights, which the host would take for a checkpoint."""
+        if not imagenet.names_weights(self.args.pretrained):
+            return super().setup_model()
+        self._imagenet_weights = self.args.pretrained
+        with patch.object(self.args, "pretrained", True):
+            return super().setup_model()
 
     def set_model_attributes(self) -> None:
         super().set_model_attributes()
@@ -134,6 +148,12 @@ class Trainer(DetectionTrainer):
         channels_last = host.wants_channels_last(self.args, self.device)
         self.model.to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
         self.network.criterion = make_criterion(self.network, self.args.fast)
+        if frozen := imagenet.frozen_parts(self.network):  # the host thaws whatever `freeze` does not name
+            given = self.args.freeze if isinstance(self.args.freeze, list) else range(self.args.freeze or 0)
+            self.args.freeze = list(dict.fromkeys([*given, *frozen]))
+        head = self.network.model[-1]
+        if isinstance(head, OwnDetect) and any(getattr(self.args, k) != getattr(DEFAULT_CFG, k) for k in GAINS):
+            LOGGER.warning(f"{', '.join(GAINS)} have no effect on {type(head).__name__}. Its YAML row sets its gains.")
 
     def _fit_anchors(self, dataset: TrainingSet) -> None:
         head = self.network.model[-1]

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from rafpn.footage.tiling import Layout
+from rafpn.ops.boxes import box_iou
 
 MARGIN = 3.0  # a side this near to a seam may have been cut by it
 SAME_OBJECT_IOU = 0.5
@@ -101,9 +102,7 @@ def _agreeing_pairs(
     a, b = torch.cat(pairs).T
 
     common = _intersection(seen[a], seen[b])
-    part_a, part_b = _intersection(boxes[a], common), _intersection(boxes[b], common)
-    shared = _area(_intersection(part_a, part_b))
-    iou = shared / (_area(part_a) + _area(part_b) - shared).clamp(min=1e-9)
+    iou = box_iou(_intersection(boxes[a], common), _intersection(boxes[b], common))
     agree = torch.where(iou > SAME_OBJECT_IOU)[0]
     agree = agree[(iou * (found[a, 4] + found[b, 4]))[agree].argsort(descending=True, stable=True)]
     return a[agree].tolist(), b[agree].tolist()
@@ -111,7 +110,3 @@ def _agreeing_pairs(
 
 def _intersection(a: Tensor, b: Tensor) -> Tensor:
     return torch.cat((a[:, :2].maximum(b[:, :2]), a[:, 2:].minimum(b[:, 2:])), 1)
-
-
-def _area(boxes: Tensor) -> Tensor:
-    return (boxes[:, 2:] - boxes[:, :2]).clamp(min=0).prod(1)

@@ -16,14 +16,15 @@ def flatten(nested: Any) -> list[Any]:
 
 
 class Level(nn.Module):
-    """Picks one map out of a pyramid, for a stock row."""
+    """Picks one map out of a pyramid, for a stock row. A list of indices picks a smaller pyramid."""
 
-    def __init__(self, in_widths: list[int], index: int) -> None:
+    def __init__(self, in_widths: list[int], index: int | list[int]) -> None:
         super().__init__()
-        if not -len(in_widths) <= index < len(in_widths):
+        if not all(-len(in_widths) <= i < len(in_widths) for i in flatten(index)):
             raise ValueError(f"there is no level {index} among {len(in_widths)} maps, counted from 0")
         self.index = index
-        self.out_channels = in_widths[index]
+        self.out_channels = self.forward(in_widths)
 
-    def forward(self, maps: Maps) -> Tensor:
-        return flatten(maps)[self.index]
+    def forward(self, maps: Any) -> Any:
+        maps = flatten(maps)
+        return [maps[i] for i in self.index] if isinstance(self.index, list) else maps[self.index]

@@ -26,11 +26,25 @@ def complete_iou(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
     ax1, ay1, ax2, ay2 = a_xyxy.unbind(-1)
     bx1, by1, bx2, by2 = b_xyxy.unbind(-1)
     aw, ah, bw, bh = ax2 - ax1, ay2 - ay1 + EPS, bx2 - bx1, by2 - by1 + EPS
-    overlap = (ax2.minimum(bx2) - ax1.maximum(bx1)).clamp(min=0) * (ay2.minimum(by2) - ay1.maximum(by1)).clamp(min=0)
-    iou = overlap / (aw * ah + bw * bh - overlap + EPS)
+    iou = box_iou(a_xyxy, b_xyxy)
 
     diagonal = (ax2.maximum(bx2) - ax1.minimum(bx1)).square() + (ay2.maximum(by2) - ay1.minimum(by1)).square() + EPS
     distance = ((bx1 + bx2 - ax1 - ax2).square() + (by1 + by2 - ay1 - ay2).square()) / 4
     aspect = 4 / math.pi**2 * (torch.atan2(bw, bh) - torch.atan2(aw, ah)).square()
     trade_off = (aspect / (1 - iou + aspect + EPS)).detach()
     return iou - (distance / diagonal + trade_off * aspect)
+
+
+def box_area(boxes_xyxy: Tensor) -> Tensor:
+    return (boxes_xyxy[..., 2] - boxes_xyxy[..., 0]) * (boxes_xyxy[..., 3] - boxes_xyxy[..., 1])
+
+
+def intersection_area(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
+    ax1, ay1, ax2, ay2 = a_xyxy.unbind(-1)
+    bx1, by1, bx2, by2 = b_xyxy.unbind(-1)
+    return (ax2.minimum(bx2) - ax1.maximum(bx1)).clamp(min=0) * (ay2.minimum(by2) - ay1.maximum(by1)).clamp(min=0)
+
+
+def box_iou(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
+    shared = intersection_area(a_xyxy, b_xyxy)
+    return shared / (box_area(a_xyxy) + box_area(b_xyxy) - shared).clamp(min=EPS)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torchvision.ops import nms
 
 from rafpn.ops.boxes import cxcywh_to_xyxy
+from rafpn.ops.gpu_paths import is_exporting
 
 CHUNK = 4096  # candidates per round, which bounds the quadratic cost of one call
 
@@ -19,22 +20,23 @@ def suppress(boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, iou: float, li
     kept = order[:0]
     for chunk in order.split(max(CHUNK, limit)):
         rivals = torch.cat((kept, chunk))
-        kept = rivals[_survivors(boxes_xyxy[rivals], classes[rivals], iou)]
+        kept = rivals[survivors(boxes_xyxy[rivals], classes[rivals], iou)]
         if len(kept) >= limit:
             break
     return kept[:limit]
 
 
-def _survivors(ranked_xyxy: Tensor, classes: Tensor, iou: float) -> Tensor:
+def survivors(ranked_xyxy: Tensor, classes: Tensor, iou: float) -> Tensor:
     """Mask of the survivors among boxes that come best first."""
-    priority = -torch.arange(len(classes), device=classes.device, dtype=ranked_xyxy.dtype)
+    priority = -torch.arange(classes.shape[0], device=classes.device, dtype=ranked_xyxy.dtype)
     survives = torch.zeros_like(classes, dtype=torch.bool)
-    if classes.is_cpu:  # the cost is in the pairs: compare within each class only
+    if classes.is_cpu and not is_exporting():  # the cost is in the pairs: compare within each class only
         for members in (torch.where(classes == c)[0] for c in classes.unique()):
             survives[members[nms(ranked_xyxy[members], priority[members], iou)]] = True
-    elif len(classes):  # the cost is in the launches: move the classes apart, and call once
+    elif is_exporting() or len(classes):  # the cost is in the launches: move the classes apart, and call once
         apart = ranked_xyxy + classes[:, None] * (ranked_xyxy.max() - ranked_xyxy.min() + 1)
-        survives[nms(apart, priority, iou)] = True
+        kept = nms(apart, priority, iou)
+        survives = torch.zeros_like(classes).scatter(0, kept, torch.ones_like(kept)) > 0
     return survives
 
 

@@ -45,11 +45,12 @@ def patch(tasks: Any) -> None:
     @wraps(load_checkpoint)
     def torch_safe_load(*args: Any, **kwargs: Any) -> Any:
         import torch
+        from torchvision.models.resnet import Bottleneck
 
         from rafpn.engine.model import RafpnModel
         from rafpn.nn import STORED_CLASSES
 
-        torch.serialization.add_safe_globals([RafpnModel, *STORED_CLASSES])
+        torch.serialization.add_safe_globals([RafpnModel, Bottleneck, *STORED_CLASSES])
         return load_checkpoint(*args, **kwargs)
 
     tasks.yaml_model_load, tasks.parse_model, tasks.torch_safe_load = yaml_model_load, parse_model, torch_safe_load

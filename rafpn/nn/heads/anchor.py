@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from ultralytics.nn.modules import Detect
 
+from rafpn.nn.heads.base import OwnDetect
 from rafpn.nn.pyramid import Maps, flatten
 from rafpn.ops.grids import cell_indices
 
 
-class AnchorDetect(Detect):
+class AnchorDetect(OwnDetect):
     """One 1x1 convolution per level predicts x, y, w, h, objectness and classes for each anchor.
 
     `anchors` has one list of w, h, w, h, ... in pixels per level. `box`, `obj` and `cls` are the loss gains, for
@@ -22,7 +22,6 @@ class AnchorDetect(Detect):
     """
 
     anchor_wh: Tensor  # (L, K, 2) in pixels. The host owns the name `anchors`.
-    cv2, cv3 = (), None  # the host looks for its own branches
 
     def __init__(
         self,
@@ -33,12 +32,11 @@ class AnchorDetect(Detect):
         obj: float = 1.0,
         cls: float = 0.5,
     ) -> None:
-        nn.Module.__init__(self)
+        super().__init__(len(in_widths), nc)
         if len(anchors) != len(in_widths):
             raise ValueError(f"{len(in_widths)} levels need as many rows of anchors, not {len(anchors)}")
-        self.nc, self.nl, self.no = nc, len(in_widths), 5 + nc
+        self.no = 5 + nc
         self.gains = {"box": box, "obj": obj, "cls": cls}
-        self.stride = torch.zeros(self.nl)  # the model measures it
         self.anchors_fitted = False
         self.register_buffer("anchor_wh", torch.tensor(anchors, dtype=torch.float32).reshape(self.nl, -1, 2))
         self.convs = nn.ModuleList(nn.Conv2d(width, self.anchor_wh.shape[1] * self.no, 1) for width in in_widths)

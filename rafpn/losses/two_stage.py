@@ -1,0 +1,116 @@
+"""Targets and losses of an RPN and of RoI stages.
+
+Shapes: B images, A anchors, G boxes and R regions per image, S sampled RoIs per image.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import sigmoid_focal_loss
+
+from rafpn.losses.matcher import in_regions, match
+from rafpn.losses.samplers import category_preference, sample
+from rafpn.losses.targets import Targets
+from rafpn.losses.varifocal import varifocal_loss
+from rafpn.ops.box_coder import encode
+from rafpn.ops.boxes import box_area, box_iou
+from rafpn.ops.proposals import Proposals, take
+
+RPN_POSITIVE, RPN_NEGATIVE, RPN_SAMPLES = 0.7, 0.3, 256
+
+
+@dataclass(frozen=True)
+class PaddedTargets:
+    boxes: Tensor  # (B, G, 4)
+    classes: Tensor  # (B, G)
+    regions: Tensor  # (B, R, 4)
+
+    @classmethod
+    def of(cls, targets: Targets, batch: int, most_boxes: int | None, most_regions: int | None) -> "PaddedTargets":
+        rows = torch.column_stack((targets.boxes_xyxy, targets.classes))
+        rows = _by_image(rows, targets.images, batch, most_boxes)
+        regions = _by_image(targets.regions_xyxy, targets.region_images, batch, most_regions)
+        return cls(rows[..., :4], rows[..., 4].long(), regions)
+
+
+def _by_image(rows: Tensor, images: Tensor, batch: int, most: int | None) -> Tensor:
+    images, order = images.sort(stable=True)
+    places = torch.arange(len(images), device=images.device) - torch.searchsorted(images, images)
+    most = int(images.bincount(minlength=1).max()) if most is None else most
+    return rows.new_zeros(batch, max(most, 1), rows.shape[1]).index_put_((images, places), rows[order])
+
+
+def rpn_loss(logits: Tensor, deltas: Tensor, anchors: Tensor, truth: PaddedTargets) -> tuple[Tensor, Tensor]:
+    """Objectness and box terms, from `logits` (B, A), `deltas` (B, A, 4) and `anchors` (A, 4)."""
+    anchors = anchors.expand(len(logits), -1, -1)
+    iou, owners, rescued = match(anchors, truth.boxes, rescue_from=RPN_NEGATIVE)
+    positive = (iou >= RPN_POSITIVE) | rescued
+    negative = (iou < RPN_NEGATIVE) & ~in_regions(anchors, truth.regions)
+    chosen, used = sample(positive, negative, torch.rand_like(iou), RPN_SAMPLES, RPN_SAMPLES // 2)
+    positive, count = positive.gather(1, chosen) & used, used.sum().clamp(min=1)
+
+    objectness = F.binary_cross_entropy_with_logits(
+        logits.gather(1, chosen).float(), positive.float(), reduction="none"
+    )
+    wanted = encode(take(anchors, chosen), take(truth.boxes, owners.gather(1, chosen)))
+    box = F.smooth_l1_loss(take(deltas, chosen).float(), wanted, beta=1 / 9, reduction="none").sum(2)
+    return (objectness * used).sum() / count, (box * positive).sum() / count
+
+
+@dataclass(frozen=True)
+class RoIs:
+    """All (B, S), and boxes (B, S, 4)."""
+
+    boxes: Tensor
+    used: Tensor
+    positive: Tensor
+    is_truth: Tensor  # a true box that was added to the proposals
+    true_boxes: Tensor
+    true_classes: Tensor
+
+
+@torch.no_grad()
+def sample_rois(
+    proposals: Proposals, truth: PaddedTargets, threshold: float, count: int, by_category: bool, nc: int
+) -> RoIs:
+    """`count` RoIs per image, up to a quarter of them positive, from the proposals and the true boxes."""
+    boxes = torch.cat((truth.boxes, proposals.boxes), 1)
+    real = F.pad(proposals.real, (truth.boxes.shape[1], 0), value=True) & (box_area(boxes) > 0)
+    iou, owners, _ = match(boxes, truth.boxes)
+    positive = real & (iou >= threshold)
+    negative = real & ~positive & ~in_regions(boxes, truth.regions)
+    classes, preference = truth.classes.gather(1, owners), torch.rand_like(iou)
+    if by_category:
+        scores = F.pad(proposals.scores, (truth.boxes.shape[1], 0), value=1.0)
+        preference = category_preference(positive, classes, owners, scores, count // 4, nc)
+    chosen, used = sample(positive, negative, preference, count, count // 4)
+    return RoIs(
+        take(boxes, chosen),
+        used,
+        positive.gather(1, chosen) & used,
+        chosen < truth.boxes.shape[1],
+        take(truth.boxes, owners.gather(1, chosen)),
+        classes.gather(1, chosen),
+    )
+
+
+def stage_loss(
+    logits: Tensor, deltas: Tensor, refined: Tensor, rois: RoIs, stds: tuple[float, float], kind: str
+) -> Tensor:
+    """Class and box terms (2,). Softmax divides both by the RoIs, and the sigmoid losses by the positives."""
+    logits = logits.float()
+    if kind == "softmax":  # background is the last class
+        labels = torch.where(rois.positive, rois.true_classes, logits.shape[2] - 1)
+        per_roi, count = -logits.log_softmax(2).gather(2, labels[..., None])[..., 0], rois.used.sum()
+    else:
+        is_class = rois.true_classes[..., None] == torch.arange(logits.shape[2], device=logits.device)
+        target, count = (is_class & rois.positive[..., None]).float(), rois.positive.sum()
+        if kind == "focal":
+            per_roi = sigmoid_focal_loss(logits, target, alpha=0.25, gamma=2).sum(2)
+        else:
+            per_roi = varifocal_loss(logits, target * box_iou(refined, rois.true_boxes)[..., None]).sum(2)
+    wanted = torch.where(rois.positive[..., None], encode(rois.boxes, rois.true_boxes, stds), 0)
+    box = F.smooth_l1_loss(deltas.float(), wanted, beta=1.0, reduction="none").sum(2)
+    return torch.stack(((per_roi * rois.used).sum(), (box * rois.positive).sum())) / count.clamp(min=1)

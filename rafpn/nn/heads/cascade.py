@@ -1,0 +1,102 @@
+"""Cascade R-CNN (Cai and Vasconcelos, 2018) as a head.
+
+Shapes: B images, N RoIs per image.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rafpn.nn.heads.base import OwnDetect
+from rafpn.nn.heads.roi_stage import RoIStage
+from rafpn.nn.heads.rpn import RPN
+from rafpn.nn.pyramid import Maps, flatten
+from rafpn.ops.boxes import xyxy_to_cxcywh
+from rafpn.ops.proposals import grid_anchors, propose
+from rafpn.ops.roi_align import PackedPyramid
+
+STAGES = (  # IoU, the deltas' std for centre and size, loss weight
+    (0.5, (0.1, 0.2), 1.0),
+    (0.6, (0.05, 0.1), 0.5),
+    (0.7, (0.033, 0.067), 0.25),
+)
+LOSSES, SAMPLINGS = ("softmax", "focal", "varifocal"), ("random", "category")
+PRIOR = 0.01  # the score at which sigmoid classes start
+
+
+class CascadeDetect(OwnDetect):
+    """An RPN and three RoI stages on a pyramid of one width. The RPN also gets the last level subsampled by 2.
+
+    `anchor_size` is in pixels on the finest level, and doubles with each. `gain` scales the whole loss: Ultralytics
+    sums over images, so 1/16 makes a step of 16 images their mean, as in the reference recipe.
+    """
+
+    def __init__(
+        self,
+        in_widths: list[int],
+        nc: int,
+        anchor_size: float = 32,
+        loss: str = "softmax",
+        sampling: str = "random",
+        hidden: int = 1024,
+        samples: int = 512,
+        train_proposals: int = 2000,
+        proposals: int = 1000,
+        gain: float = 1 / 16,
+    ) -> None:
+        super().__init__(len(in_widths), nc)
+        if len(set(in_widths)) > 1:
+            raise ValueError(f"all levels need one width, not {in_widths}. Put a Project or FPN row before the head.")
+        if loss not in LOSSES or sampling not in SAMPLINGS:
+            raise ValueError(f"loss is one of {', '.join(LOSSES)}, and sampling one of {', '.join(SAMPLINGS)}")
+        self.anchor_size, self.loss, self.sampling, self.gain = anchor_size, loss, sampling, gain
+        self.samples, self.train_proposals, self.proposals = samples, train_proposals, proposals
+        self.level_strides: list[float] = []
+        self.rpn = RPN(in_widths[0])
+        outputs = nc + (loss == "softmax")
+        self.stages = nn.ModuleList(RoIStage(in_widths[0], hidden, outputs, *stage) for stage in STAGES)
+
+    def forward(self, pyramid: Maps) -> Any:
+        """In training, the RoI stages are left to the loss, which samples their RoIs by the labels."""
+        features = flatten(pyramid)
+        logits, deltas = self.rpn(_with_subsampled(features))
+        raw = {"feats": features, "logits": logits, "deltas": deltas}
+        if self.training:
+            return raw
+        boxes, scores = self.cascade(raw)
+        prediction = torch.cat((xyxy_to_cxcywh(boxes[-1]), scores), 2).transpose(1, 2)
+        return prediction if self.export else (prediction, raw)
+
+    def cascade(self, raw: dict[str, list[Tensor]]) -> tuple[list[Tensor], Tensor]:
+        """Each stage's boxes (B, N, 4), and scores (B, N, nc) from the mean of their logits."""
+        size_wh = self.input_size(raw["feats"])
+        proposals = propose(raw["logits"], raw["deltas"], self.anchor_boxes(raw["feats"]), size_wh, self.proposals)
+        packed, boxes, logits = PackedPyramid(raw["feats"], self.level_strides), [proposals.boxes], []
+        for stage in self.stages:
+            stage_logits, deltas = stage(packed, boxes[-1])
+            boxes.append(stage.refine(boxes[-1], deltas, size_wh))
+            logits.append(stage_logits.float())
+        return boxes[1:], self.probabilities(torch.stack(logits).mean(0)) * proposals.real[..., None]
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.float().softmax(2)[..., : self.nc] if self.loss == "softmax" else logits.float().sigmoid()
+
+    def anchor_boxes(self, features: list[Tensor]) -> list[Tensor]:
+        strides = [*self.level_strides, 2 * self.level_strides[-1]]
+        levels = zip(_with_subsampled(features), strides)
+        return [grid_anchors(x, stride, self.anchor_size * stride / strides[0]) for x, stride in levels]
+
+    def input_size(self, features: list[Tensor]) -> tuple[Any, Any]:
+        return features[0].shape[3] * self.level_strides[0], features[0].shape[2] * self.level_strides[0]
+
+    def bias_init(self) -> None:
+        self.level_strides = self.stride.tolist()
+        if self.loss != "softmax":
+            for stage in self.stages:
+                nn.init.constant_(stage.get_parameter("classes.bias"), math.log(PRIOR / (1 - PRIOR)))
+
+
+def _with_subsampled(features: list[Tensor]) -> list[Tensor]:
+    return [*features, features[-1][..., ::2, ::2]]

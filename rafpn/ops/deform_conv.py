@@ -1,0 +1,68 @@
+"""Modulated deformable convolution (Zhu et al., 2019): bilinear sampling, then one matrix product.
+
+torchvision's operator does not export, and rounds its coordinates in half precision. Here they stay float32.
+
+Shapes: B images of H x W x C, and S samples per image, which is 9 for each output pixel.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rafpn.ops.gpu_paths import is_exporting, use_kernel
+from rafpn.ops.grids import cell_indices
+
+FAR = 1e6  # outside any image
+
+
+def deform_conv3x3(
+    x: Tensor, offsets: Tensor, mask: Tensor, weight: Tensor, stride: int = 1, dilation: int = 1, fast: bool = True
+) -> Tensor:
+    """y(p) = Σk wk · mk · x(p + pk + Δpk), with zero outside the image, which is padded by `dilation`.
+
+    `offsets` is (B, 18, H', W') as (Δy, Δx) for each tap, and `mask` (B, 9, H', W'), as in torchvision. A tap with a
+    non-finite offset reads zero.
+    """
+    batch, _, height, width = mask.shape
+    taps = (cell_indices(weight) - 1) * dilation  # (2, 9)
+    grid_x, grid_y = (cell_indices(mask) * stride)[:, :, None] + taps[:, None]
+    shifts = offsets.permute(0, 2, 3, 1).float().reshape(batch, -1, 2)
+    shifts = torch.where(shifts.abs() < FAR, shifts, FAR)
+    arguments = (
+        x.permute(0, 2, 3, 1),
+        grid_x.flatten() + shifts[..., 1],
+        grid_y.flatten() + shifts[..., 0],
+        mask.permute(0, 2, 3, 1).reshape(batch, -1).float(),
+    )
+    if fast and use_kernel(x):
+        from rafpn.ops.deform_conv_kernel import fused_sample_points
+
+        samples = fused_sample_points(*arguments)
+    else:
+        samples = sample_points(*arguments, fast=fast)
+    return F.linear(samples.reshape(batch, height, width, -1), weight.permute(0, 2, 3, 1).flatten(1)).permute(
+        0, 3, 1, 2
+    )
+
+
+def sample_points(pixels: Tensor, x: Tensor, y: Tensor, gain: Tensor, fast: bool = False) -> Tensor:
+    """Bilinear samples (B, S, C) of `pixels` (B, H, W, C) at `x`, `y` (B, S), each times its `gain`."""
+    batch, height, width, channels = pixels.shape
+
+    def neighbours(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        low = position.detach().floor()
+        index, share = torch.stack((low, low + 1), -1), position - low
+        inside = (index >= 0) & (index < size)
+        return (index * inside).long(), torch.stack((1 - share, share), -1) * inside
+
+    (columns, across), (rows, down) = neighbours(x, width), neighbours(y, height)
+    rows = rows + torch.arange(batch, device=pixels.device).view(-1, 1, 1) * height
+    corners = (rows[..., None] * width + columns[..., None, :]).reshape(-1, 4)
+    weights = ((down * gain[..., None])[..., None] * across[..., None, :]).reshape(-1, 4).to(pixels.dtype)
+    table = pixels.reshape(-1, channels)
+    if fast and table.is_cpu and table.dtype == torch.float32 and not is_exporting():  # the same sum, in one pass
+        return F.embedding_bag(corners, table, per_sample_weights=weights, mode="sum").view(batch, -1, channels)
+    total = table.index_select(0, corners[:, 0]) * weights[:, :1]
+    for i in (1, 2, 3):
+        total = total + table.index_select(0, corners[:, i]) * weights[:, i : i + 1]
+    return total.view(batch, -1, channels)

@@ -1,0 +1,54 @@
+import os
+import tempfile
+
+# Before Ultralytics or Triton is imported, here or in a child process.
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", RAFPN_THREADS="1")
+os.environ["YOLO_CONFIG_DIR"] = tempfile.mkdtemp(prefix="rafpn-tests-")
+
+import pytest
+import torch
+from filelock import FileLock
+from ultralytics import YOLO
+from ultralytics.utils import LOGGER
+
+from rafpn.data.scenes import write_scenes
+from support import QUICK
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A data YAML of 8 training and 4 validation scenes of 192x128."""
+    return write_scenes(tmp_path_factory.mktemp("scenes"), train=8, val=4, size_wh=(192, 128))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, worker_id):
+    """A small R-AFPN that really detects, at `zoom=1`, and its data YAML. Parallel workers train it once."""
+    root = tmp_path_factory.getbasetemp()
+    folder = (root if worker_id == "master" else root.parent) / "trained"
+    weights = folder / "train/weights/best.pt"
+    with FileLock(f"{folder}.lock"):
+        if not weights.exists():
+            data = write_scenes(folder, train=48, val=4, size_wh=(256, 192))
+            recipe = {"zoom": 1, "crop": 96, "epochs": 8, "batch": 8, "nbs": 8, "optimizer": "Muon", "lr0": 0.006}
+            gentle = {"scale": 0.1, "hsv_s": 0.2, "warmup_epochs": 0.5, "val": False}
+            YOLO("yolov5n-rafpn.yaml").train(data=data, **(QUICK | recipe | gentle), project=folder)
+    return weights, folder / "scenes.yaml"
+
+
+@pytest.fixture
+def log(caplog):
+    """What Ultralytics' logger has printed."""
+    LOGGER.addHandler(caplog.handler)
+    yield caplog
+    LOGGER.removeHandler(caplog.handler)

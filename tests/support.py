@@ -1,0 +1,97 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from rafpn.data.formats import read_split
+from rafpn.data.spec import parse_spec, read_data_yaml
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+QUICK = {"epochs": 1, "batch": 4, "plots": False, "device": "cpu"}
+
+
+def shared(path):
+    """A file of the reference material, which is not part of the repository."""
+    if not (SHARED / path).exists():
+        pytest.skip(f"../shared/{path} is absent")
+    return SHARED / path
+
+
+def sample(path):
+    return shared(f"data/samples/{path}")
+
+
+def arrays(name):
+    return {key: torch.from_numpy(value) for key, value in np.load(sample(f"blocks/{name}.npz")).items()}
+
+
+def command(name, /, *args, **settings):
+    return [str(Path(sys.executable).with_name(name)), *map(str, args), *(f"{k}={v}" for k, v in settings.items())]
+
+
+def run(name, /, *args, env=None, check=True, **settings):
+    """Run `yolo`, `rafpn` or `python` as a user would."""
+    done = subprocess.run(
+        command(name, *args, **settings), capture_output=True, text=True, env=os.environ | (env or {})
+    )
+    assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path.resolve()
+
+
+def write_image(path, size_wh=(200, 100)):
+    return write(path, cv2.imencode(Path(path).suffix.lower(), np.full((*size_wh[::-1], 3), 90, np.uint8))[1].tobytes())
+
+
+def read(data_yaml, split="val", **options):
+    return read_split(parse_spec(data_yaml, read_data_yaml(data_yaml), Path.cwd), split, **options)
+
+
+def benchmark_yaml(name, root):
+    """A bundled data YAML, pointed at `root`."""
+    lines = (ROOT / "data" / f"{name}.yaml").read_text().splitlines()
+    return write(f"my-{name}.yaml", "\n".join(f"path: {root}" if line.startswith("path:") else line for line in lines))
+
+
+def random_boxes(count, size_wh, sides=(2, 40), generator=None):
+    """(count, 4) boxes as x1, y1, x2, y2 inside an image."""
+    size = sides[0] + torch.rand(count, 2, generator=generator) * (sides[1] - sides[0])
+    low = torch.rand(count, 2, generator=generator) * (torch.tensor(size_wh) - size)
+    return torch.cat((low, low + size), 1)
+
+
+def make_batch(counts, size_wh=(96, 64), classes=3, sides=(4, 40)):
+    """A training batch under Ultralytics' keys, with `counts[i]` objects in image i."""
+    boxes = random_boxes(sum(counts), size_wh, sides) / torch.tensor(size_wh * 2)
+    return {
+        "img": torch.rand(len(counts), 3, *size_wh[::-1]),
+        "bboxes": torch.cat(((boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]), 1),
+        "cls": torch.randint(classes, (sum(counts), 1)).float(),
+        "batch_idx": torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)).float(),
+    }
+
+
+def build(name, nc=3):
+    """A model as `yolo train` would build it for `nc` classes, without pretrained weights."""
+    from ultralytics.nn import tasks
+
+    from rafpn.engine.model import model_class
+
+    config = tasks.yaml_model_load(name)
+    model = model_class(config)(config, nc=nc, verbose=False)
+    model.args = {}
+    return model
