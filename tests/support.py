@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -94,4 +95,27 @@ def build(name, nc=3):
     config = tasks.yaml_model_load(name)
     model = model_class(config)(config, nc=nc, verbose=False)
     model.args = {}
+    if hasattr(model.model[-1], "proposals"):  # on inputs this small, more RoIs would only be padding
+        model.model[-1].samples = model.model[-1].proposals = 48
     return model
+
+
+def smallest(name):
+    return re.sub(r"^(yolov?\d+)[nsmlx]?", r"\1n", name)
+
+
+@torch.no_grad()
+def settled(name, stir=False):
+    """In evaluation mode, with BatchNorm statistics that keep the features alive.
+
+    `stir` moves the weights that start at zero, such as MSP's offsets, so that they take part.
+    """
+    model = build(name)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    for parameter in model.parameters():
+        if stir and not parameter.any():
+            parameter.normal_(std=0.3 / parameter[0].numel() ** 0.5 if parameter.ndim > 1 else 0.1)
+    model(torch.rand(4, 3, 128, 128))
+    return model.eval()

@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = commands.add_parser("demo", help="make a small data set, then train, validate and predict")
     demo.add_argument("--dir", type=Path, default=Path("runs/demo"), help="where to write (default: %(default)s)")
-    demo.add_argument("settings", nargs="*", metavar="key=value", help="passed on to `yolo train`")
+    demo.add_argument("words", nargs="*", metavar="key=value", help="passed on to `yolo train`")
 
     score = commands.add_parser("score", help="the official score of any detector's result files")
     score.add_argument("detections", type=Path, help="a folder of VisDrone or UAVDT text files, or a COCO JSON list")
@@ -27,11 +27,25 @@ def build_parser() -> argparse.ArgumentParser:
     score.add_argument("--protocol", help="visdrone, tinyperson, uavdt or coco (default: by the data's format)")
     score.add_argument("--max-det", type=int, default=3000, help="the coco protocol's cap (default: %(default)s)")
     score.add_argument("--json", action="store_true", help="print one JSON object; notes go to standard error")
+
+    compare = commands.add_parser("compare", help="train several models alike, and tabulate their cost and scores")
+    compare.add_argument("words", nargs="+", metavar="MODEL", help="models, and key=value settings for `yolo train`")
+    compare.add_argument("--data", help="the data YAML; without it, only the costs are measured")
+    compare.add_argument("--seeds", type=int, default=1, help="runs per model (default: %(default)s)")
+    compare.add_argument("--dir", type=Path, default=Path("runs/compare"), help="where to write (default: %(default)s)")
+
+    heatmap = commands.add_parser("heatmap", help="draw feature maps over an image")
+    heatmap.add_argument("words", nargs="+", metavar="MODEL... IMAGE", help="and key=value settings such as imgsz=")
+    heatmap.add_argument("--out", type=Path, help="the picture to write (default: runs/heatmap/IMAGE.png)")
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    args, rest = parser.parse_known_args(argv)  # words may follow the options too
+    if rest and (args.command == "score" or any(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    args.words = [*getattr(args, "words", ()), *rest]
     try:
         import_module(f"rafpn.cli.{args.command}").run(args)
     except (InputError, OSError) as error:

@@ -4,11 +4,9 @@ import time
 from argparse import Namespace
 
 from ultralytics import YOLO
-from ultralytics.cfg import parse_key_value_pair
 
+from rafpn.cli.settings import parse_settings
 from rafpn.data.scenes import write_scenes
-from rafpn.errors import InputError
-from rafpn.plugin import is_active
 
 SCENE_WH = (512, 384)
 RECIPE = {
@@ -28,11 +26,7 @@ RECIPE = {
 
 
 def run(args: Namespace) -> None:
-    if not is_active():
-        raise InputError("RAFPN_DISABLE is set, so the plug-in is off")
-    if loose := [setting for setting in args.settings if not setting.partition("=")[2]]:
-        raise InputError(f"Write each setting as key=value, not {loose[0]}")
-    given = dict(map(parse_key_value_pair, args.settings))
+    given = parse_settings(args.words)
     settings = {key: value for key, value in RECIPE.items() if key != "zoom" or "imgsz" not in given} | given
     started, folder = time.perf_counter(), args.dir.resolve()
     data = write_scenes(folder / "scenes", train=128, val=16, size_wh=SCENE_WH)

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,8 @@ class Table:
     def report(self, rows: np.ndarray, fault: str, action: str) -> None:
         self.problems.extend(Problem(self.file, int(line), fault, action) for line in self.lines[rows])
 
-    def skip(self, rows: np.ndarray, fault: str) -> None:
+    def skip(self, rows: Any, fault: str) -> None:
+        """Drop and report the rows of a mask."""
         if rows.any():
             self.report(rows, fault, SKIPPED)
             self.values, self.lines = self.values[~rows], self.lines[~rows]

@@ -76,7 +76,7 @@ def plan_window(
     cut, mix = cropmix.choose(settings.cropmix, rng)
     sources = [first, draw(), draw(), draw()] if mosaic or mix else [first]
     if cut:
-        sources = [cropmix.quadrant(source, rng.integers(4), enlarge=not mix) for source in sources]
+        sources = [cropmix.quadrant(source, int(rng.integers(4)), enlarge=not mix) for source in sources]
     spread = (0.25 if cropping else 0.5) * mosaic
     to_window = _plane_to_window(size_wh, rng.uniform(-spread, spread, 2) * size_wh, cropping, settings, rng)
     to_plane = np.linalg.inv(to_window)

@@ -26,12 +26,11 @@ class Criterion:
     """Called with a head's output and a batch. Returns the terms times the batch size, and the terms by name."""
 
     gain = 1.0
-    static = True  # whether a step's shapes follow from `sizes` alone, so that a CUDA graph can hold it
 
     def __init__(self, model: Any, fast: bool = True) -> None:
         self.model, self.fast = model, fast
         self.strides: list[float] = model.model[-1].stride.tolist()
-        self.progress: float | Tensor = 0.0  # the share of training that is done
+        self.progress = 0.0  # the share of training that is done
 
     def __call__(self, output: Any, batch: dict[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
         raw = output[1] if isinstance(output, (tuple, list)) else output
@@ -108,8 +107,6 @@ class AnchorFreeCriterion(Criterion):
 
 class CascadeCriterion(Criterion):
     """Runs the RoI stages, because which RoIs they see depends on the labels."""
-
-    static = False  # NMS returns as many proposals as survive
 
     def __init__(self, model: Any, fast: bool = True) -> None:
         super().__init__(model, fast)

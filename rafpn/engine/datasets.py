@@ -48,8 +48,9 @@ class Data(dict):
 def _load(args: Any) -> tuple[Path, dict[str, Any]]:
     """Ultralytics finds its own data sets and archives, and downloads them if they say how."""
     if file := locate(Path(str(args.data)), "data"):
-        content = read_data_yaml(file) if file.suffix.lower() in (".yaml", ".yml") else {"download": True}
-        if not content.get("download") or "format" in content:
+        is_yaml = file.suffix.lower() in (".yaml", ".yml")
+        content = read_data_yaml(file) if is_yaml else {}
+        if is_yaml and (not content.get("download") or "format" in content):
             if str(content.get("format")).lower().startswith("yolo"):
                 content["format"] = "yolo"
             return file.resolve(), content

@@ -17,6 +17,7 @@ from ultralytics.nn.modules import Detect
 from ultralytics.utils import USER_CONFIG_DIR, WINDOWS
 
 from rafpn.data.scale import Scale
+from rafpn.engine.graphs import use_graphs
 from rafpn.footage.tiling import Tiling
 from rafpn.nn import PyramidDetect
 
@@ -72,8 +73,9 @@ def tune_for_inference(model: Any, args: Any, device: torch.device) -> None:
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         return
     set_fast(model, args.fast)
+    use_graphs(model, device, args.fast and not getattr(args, "compile", False))
     if wants_channels_last(args, device):
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
     for head in model.modules():
         if isinstance(head, Detect) and type(head)._get_decode_boxes is Detect._get_decode_boxes:
             head._get_decode_boxes = MethodType(PyramidDetect._get_decode_boxes, head)

@@ -28,13 +28,13 @@ def load_backbones(model: Any, source: str | Path | None) -> None:
             backbone.load_imagenet(_read(str(source or DEFAULT)))
         except (KeyError, RuntimeError) as error:
             raise InputError(f"{source} does not hold a ResNet-50 in torchvision's layout: {error}") from None
-        LOGGER.info(f"Loaded ImageNet weights from {source or DEFAULT}. The stem and the first stage are frozen.")
+        LOGGER.info(f"Loaded ImageNet weights from {source or DEFAULT}. Frozen: {', '.join(backbone.frozen_parts)}.")
 
 
 def frozen_parts(model: Any) -> list[str]:
     """As Ultralytics' `freeze=` names them."""
     rows = [row for row in model.model if isinstance(row, ResNet50) and row.frozen]
-    return [f"{row.i}.{part}" for row in rows for part in ResNet50.FROZEN_PARTS]
+    return [f"{row.i}.{part}" for row in rows for part in row.frozen_parts]
 
 
 def _read(source: str) -> dict[str, torch.Tensor]:

@@ -1,7 +1,10 @@
 """The detection model of a YAML that has our rows."""
 
+from contextlib import ExitStack
 from typing import Any
 
+import torch
+from torch import Tensor
 from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils import LOGGER
 
@@ -10,6 +13,7 @@ from rafpn.engine.model_yaml import Config
 from rafpn.engine.rows import has_our_rows
 from rafpn.errors import InputError
 from rafpn.nn import AnchorDetect, ResNet50
+from rafpn.nn.pyramid import flatten
 
 
 class RafpnModel(DetectionModel):
@@ -19,6 +23,17 @@ class RafpnModel(DetectionModel):
     def __getstate__(self) -> dict[str, Any]:
         """A loss is rebuilt on demand, and is no part of the stored format."""
         return {**super().__getstate__(), "criterion": None}
+
+    def _predict_once(self, x: Tensor, profile: bool = False, embed: list[int] | None = None) -> Any:
+        """As the host's, but the embedding of a pyramid joins the means of its maps."""
+        if not embed:
+            return super()._predict_once(x, profile=profile)
+        maps: list[Tensor] = []
+        with ExitStack() as hooks:
+            for row in embed:
+                hooks.enter_context(self.model[row].register_forward_hook(lambda _, __, y: maps.extend(flatten(y))))
+            super()._predict_once(x)
+        return torch.cat([level.mean((2, 3)) for level in maps], 1).unbind()
 
     def is_fused(self) -> bool:
         return super().is_fused() and all(m.is_folded for m in self.modules() if isinstance(m, ResNet50))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rafpn.errors import InputError, near_matches
-from rafpn.files import bundled, locate, read_yaml
+from rafpn.files import BUNDLE, bundled, locate, read_yaml
 
 Config = dict[str, Any]
 SIZES = "nsmlx"
@@ -37,7 +37,8 @@ def read_model_yaml(name: Path, stock_folder: Path, _visited: tuple[Path, ...] =
     config = read_yaml(file)
     if base := config.pop("base", None):
         base = Path(str(base))
-        places = [file.parent / base, base, *(folder / base for folder in sorted(stock_folder.glob("*/")))]
+        folders = [file.parent, BUNDLE / "models", BUNDLE / "models" / "ablations", *sorted(stock_folder.iterdir())]
+        places = [folder / base for folder in folders] + [base]
         inherited = read_model_yaml(
             next(filter(find_model_yaml, places), base), stock_folder, (*_visited, file.resolve())
         )

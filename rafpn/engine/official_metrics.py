@@ -25,7 +25,7 @@ class WeightedMetric(Metric):
 class OfficialMetrics(DetMetrics):
     """`official` holds the protocol's keys in its own unit, and `fitness` is its headline as a fraction.
 
-    `box` is in fractions, as always. It holds the official AP where that is over COCO's ten thresholds, and else COCO's.
+    `box` is in fractions, as always. It holds the official AP where that is over ten thresholds, and else COCO's.
     """
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from rafpn.errors import InputError, near_matches
 from rafpn.nn import ROWS, PyramidDetect
 from rafpn.nn.pyramid import flatten
 
-StockParser = Callable[..., tuple[nn.Sequential, list[int]]]
+StockParser = Callable[..., Any]
 Width = int | list[int]
 LIGHT_HEAD_BLOCKS = {"C3k2", "A2C2f", "C2fCIB"}  # Ultralytics gives `Detect` its light class branch after these
 PAIRED_MAP_READERS = {"HFF", "RAFFResidual", "Level"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rafpn.errors import InputError, near_matches
@@ -40,6 +41,8 @@ KEYS = {
 BASE = {**{name: key.default for name, key in KEYS.items()}, "max_det": 3000, "cache": True}
 # The stock keys of `defaults:` that also hold outside training. A recipe's `batch`, for one, does not.
 SHARED = {"imgsz", "conf", "iou", "max_det", "agnostic_nms", "nms", "classes", "single_cls", "tracker", "line_width"}
+
+TRACKER = Path(__file__).with_name("tinytrack.yaml")
 
 RECORD_VERSION = 1
 RECORDED = ("imgsz", "zoom", "crop", "tile", "overlap", "iou", "max_det")
@@ -88,6 +91,12 @@ def resolve(mode: str, defaults: list[Settings], remembered: Settings, user: Set
     _overlay(settings, user)
     if user.get("tile") and user.get("imgsz") is None and not settings["zoom"]:
         _overlay(settings, {"zoom": 1.0})
+    if (
+        mode == "track"
+        and settings.setdefault("tracker", TRACKER.name) == TRACKER.name
+        and not Path(TRACKER.name).exists()
+    ):
+        settings["tracker"] = str(TRACKER)
     return settings
 
 
@@ -98,11 +107,10 @@ def _overlay(settings: Settings, layer: Settings) -> None:
     settings.update({name: value for name, value in layer.items() if value is not None or name != "imgsz"})
 
 
-def make_record(args: Any) -> Settings:
+def make_record(settings: Settings) -> Settings:
     """What a checkpoint and its exports remember. Plain values only, so that it loads without rafpn."""
-    record = {"version": RECORD_VERSION, **{name: getattr(args, name) for name in RECORDED}}
-    del record["imgsz" if args.zoom else "zoom"]
-    return record
+    unused = "imgsz" if settings["zoom"] else "zoom"
+    return {"version": RECORD_VERSION, **{name: settings[name] for name in RECORDED if name != unused}}
 
 
 def read_record(record: Settings) -> Settings:

@@ -25,6 +25,7 @@ from rafpn.engine import host, imagenet
 from rafpn.engine.clock import Clock
 from rafpn.engine.criterion import make_criterion
 from rafpn.engine.datasets import Data
+from rafpn.engine.graphs import use_graphs
 from rafpn.engine.model import model_class
 from rafpn.engine.muon import Muon
 from rafpn.engine.precision import half_precision_works
@@ -40,6 +41,8 @@ GAINS = ("box", "cls", "dfl")
 
 
 class Trainer(DetectionTrainer):
+    epochs: int
+
     def __init__(self, cfg: Any = DEFAULT_CFG, overrides: dict[str, Any] | None = None, _callbacks: Any = None) -> None:
         super().__init__({**dict(cfg), **BASE}, overrides, _callbacks)
         host.tune_cpu(self.device)
@@ -53,7 +56,7 @@ class Trainer(DetectionTrainer):
     def check_resume(self, overrides: dict[str, Any]) -> None:
         super().check_resume(overrides)
         for key, value in BASE.items():  # a stock run that now goes on with our data
-            vars(self.args).setdefault(key, value)
+            setattr(self.args, key, getattr(self.args, key, value))
 
     @property
     def network(self) -> Any:
@@ -199,7 +202,7 @@ class Trainer(DetectionTrainer):
         self.train_loader.dataset.salt = self.start_epoch
         if self.resume and ckpt:
             self._seconds_before = ((ckpt.get("train_results") or {}).get("time") or [0.0])[-1]
-        self.network.rafpn = getattr(self.ema.ema, "student_model", self.ema.ema).rafpn = make_record(self.args)
+        self.network.rafpn = getattr(self.ema.ema, "student_model", self.ema.ema).rafpn = make_record(dict(self.args))
         if self.args.time:
             self.clock = Clock(self.args.time * 3600)
             self.epochs = max(self.epochs, self.start_epoch + 2)
@@ -216,6 +219,10 @@ class Trainer(DetectionTrainer):
     def run_callbacks(self, event: str) -> None:
         if event == "on_train_start":
             self.train_time_start -= self._seconds_before
+            alone = self.model is self.network  # graphs step aside for DDP, compilation and distillation
+            use_graphs(self.network, self.device, self.args.fast and alone and not self.args.multi_scale)
+        elif event == "teardown" and isinstance(self.model, torch.nn.Module):
+            use_graphs(self.network, self.device, False)
         elif event == "on_train_epoch_start":
             self._steps = self.epoch * len(self.train_loader)
             self.network.criterion.progress = self.clock.share if self.clock else self.epoch / max(self.epochs - 1, 1)

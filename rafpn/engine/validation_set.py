@@ -62,7 +62,7 @@ class ViewLoader:
         return in_batches(views, self.batch_size, batch_pixels(self.device))
 
 
-def _as_is(frame: Frame) -> Frame:
+def _as_is(frame: Any) -> Any:
     return frame
 
 

@@ -166,7 +166,7 @@ class Validator(DetectionValidator):
         found = found[np.argsort(found.images, kind="stable")]
         truths = matching.truths[~matching.truths.is_region & (matching.truths.classes != ANY_CLASS)]
         for image in range(len(self.split.records)):
-            seen, true = (x[np.arange(*np.searchsorted(x.images, (image, image + 1)))] for x in (found, truths))
+            seen, true = found.in_image(image), truths.in_image(image)
             predicted = _as_host(seen.xywh, seen.classes) | {"conf": torch.from_numpy(seen.scores)}
             self.confusion_matrix.process_batch(predicted, _as_host(true.xywh, true.classes), conf=0)
 

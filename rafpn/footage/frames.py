@@ -18,6 +18,7 @@ T = TypeVar("T")
 class Frame:
     """A frame at each size that its views need."""
 
+    tiling: Tiling
     layout: Layout
     images: dict[tuple[int, int], Tensor]  # (H, W, 3) BGR bytes
 
@@ -27,8 +28,8 @@ class Frame:
         images = {}
         for size_wh in dict.fromkeys(view.scaled_wh for view in layout.views):
             bgr = resize(bgr, size_wh)
-            images[size_wh] = torch.from_numpy(np.require(bgr, requirements="CW").reshape(*bgr.shape[:2], -1))
-        return cls(layout, images)
+            images[size_wh] = torch.from_numpy(np.require(bgr, requirements=["C", "W"]).reshape(*bgr.shape[:2], -1))
+        return cls(tiling, layout, images)
 
     def cut(self, device: torch.device) -> Iterator[tuple[View, Tensor]]:
         images = {size: image.to(device, non_blocking=device.type == "cuda") for size, image in self.images.items()}

@@ -11,7 +11,7 @@ from torch import Tensor
 from rafpn.losses.targets import Targets
 from rafpn.ops.boxes import complete_iou, cxcywh_to_xyxy, xyxy_to_cxcywh
 
-MATCH_RATIO = 4.0  # (2σ)² cannot reach further
+MATCH_RATIO = 4.0  # the head can stretch an anchor no further
 OBJECT_WEIGHTS_3 = (4.0, 1.0, 0.4)
 OBJECT_WEIGHTS = (4.0, 1.0, 0.25, 0.06, 0.02)
 

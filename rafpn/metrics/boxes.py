@@ -29,6 +29,9 @@ class Boxes:
     def __getitem__(self: B, rows: np.ndarray) -> B:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def in_image(self: B, image: int) -> B:
+        return self[np.arange(*np.searchsorted(self.images, (image, image + 1)))]
+
 
 @dataclass(frozen=True)
 class Truths(Boxes):

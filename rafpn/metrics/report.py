@@ -37,7 +37,7 @@ def full_report(protocol: Protocol) -> str:
 
 def by_size(matching: Matching) -> dict[str, Evaluation]:
     """Each range includes its lower end only."""
-    labels = {0: "under {1} px", SIZE_EDGES[-2]: "{0} px and up"}
+    labels: dict[float, str] = {0: "under {1} px", SIZE_EDGES[-2]: "{0} px and up"}
     return {
         labels.get(low, "{0}-{1} px").format(low, high): matching.evaluate((low**2, np.nextafter(high**2, 0)))
         for low, high in pairwise(SIZE_EDGES)

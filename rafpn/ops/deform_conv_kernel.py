@@ -12,17 +12,17 @@ POINTS, LANES = 32, 64  # samples and channels per program
 
 @triton.jit
 def sample(
-    pixels: Any,
-    xs: Any,
-    ys: Any,
-    gains: Any,
-    samples: Any,  # written going forward; going backward, its gradient is read from here
-    grad_pixels: Any,
-    grad_points: Any,  # (channel blocks, 3, total): each block's share for x, y and the gain
-    total: Any,
-    per_image: Any,
-    height: Any,
-    width: Any,
+    pixels: tl.tensor,
+    xs: tl.tensor,
+    ys: tl.tensor,
+    gains: tl.tensor,
+    samples: tl.tensor,  # written going forward; going backward, its gradient is read from here
+    grad_pixels: tl.tensor,
+    grad_points: tl.tensor,  # (channel blocks, 3, total): each block's share for x, y and the gain
+    total: tl.tensor,
+    per_image: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
     CHANNELS: tl.constexpr,
     POINTS: tl.constexpr,
     LANES: tl.constexpr,

@@ -15,7 +15,7 @@ RUN = 8  # windows per program
 
 
 @triton.jit
-def _locate(window: Any, windows: Any, height: Any, width: Any) -> Any:
+def _locate(window: tl.tensor, windows: tl.tensor, height: tl.tensor, width: tl.tensor) -> tuple:
     """The pixel index of each of a window's 16 tokens, and which of them exist."""
     columns, rows = tl.cdiv(width, 4), tl.cdiv(height, 4)
     token = tl.arange(0, 16)
@@ -26,7 +26,7 @@ def _locate(window: Any, windows: Any, height: Any, width: Any) -> Any:
 
 
 @triton.jit
-def _attention(q: Any, k: Any, bias: Any, exists: Any, scale: Any) -> Any:
+def _attention(q: tl.tensor, k: tl.tensor, bias: tl.tensor, exists: tl.tensor, scale: tl.tensor) -> tl.tensor:
     scores = tl.where(exists[None, :], tl.dot(q, tl.trans(k), input_precision="ieee") * scale + bias, -1e30)
     weights = tl.exp(scores - tl.max(scores, 1)[:, None])
     return weights / tl.sum(weights, 1)[:, None]
@@ -34,14 +34,14 @@ def _attention(q: Any, k: Any, bias: Any, exists: Any, scale: Any) -> Any:
 
 @triton.jit
 def attend(
-    qkv: Any,
-    bias_table: Any,
-    attended: Any,  # written going forward; going backward, its gradient is read from here
-    grad_qkv: Any,
-    grad_bias: Any,
-    windows: Any,
-    height: Any,
-    width: Any,
+    qkv: tl.tensor,
+    bias_table: tl.tensor,
+    attended: tl.tensor,  # written going forward; going backward, its gradient is read from here
+    grad_qkv: tl.tensor,
+    grad_bias: tl.tensor,
+    windows: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
     HEADS: tl.constexpr,
     DEPTH: tl.constexpr,
     PADDED_DEPTH: tl.constexpr,

@@ -13,6 +13,7 @@ PATCHES = {
     "ultralytics.cfg": "rafpn.plugin.arguments",
     "ultralytics.nn.tasks": "rafpn.plugin.building",
     "ultralytics.engine.model": "rafpn.plugin.modes",
+    "ultralytics.trackers.track": "rafpn.plugin.tracking",
 }
 
 

@@ -3,17 +3,20 @@
 A call is ours if it names one of our models, formats or keys. Any other goes through untouched.
 """
 
+import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from functools import wraps
+from logging import LogRecord
 from pathlib import Path
 from typing import Any
 
 from rafpn import engine
 from rafpn.data.spec import FORMATS
-from rafpn.engine.settings import KEYS, Settings, checked, read_defaults, read_record, resolve
+from rafpn.engine.settings import KEYS, Settings, checked, make_record, read_defaults, read_record, resolve
 from rafpn.errors import InputError
 from rafpn.files import bundled, locate, peek_yaml
+from rafpn.footage.tiling import AUTOMATIC_TILE
 
 WORKERS = {"train": "trainer", "val": "validator", "predict": "predictor"}
 FROM_CHECKPOINT = ("imgsz", "data", "task", "single_cls", "model")  # the rest of `overrides` is the user's
@@ -22,6 +25,7 @@ FROM_CHECKPOINT = ("imgsz", "data", "task", "single_cls", "model")  # the rest o
 def patch(host: Any) -> None:
     for mode in WORKERS:
         setattr(host.Model, mode, _routed(mode, getattr(host.Model, mode)))
+    host.Model.export = _with_record(host.Model.export)
     smart_load = host.Model._smart_load
 
     @wraps(smart_load)
@@ -61,6 +65,39 @@ def _routed(mode: str, method: Callable[..., Any]) -> Callable[..., Any]:
         if given is None:
             args, settings[worker] = args[:position], getattr(engine, worker.title())
         return method(self, *args, **settings)
+
+    return call
+
+
+def _with_record(export: Callable[..., Any]) -> Callable[..., Any]:
+    """An export remembers the checkpoint's scale. Here `imgsz` is only the size of its input."""
+
+    @wraps(export)
+    def call(self: Any, **kwargs: Any) -> Any:
+        from ultralytics.utils import DEFAULT_CFG_DICT, LOGGER
+
+        size = {key: kwargs.pop(key) for key in kwargs.keys() & {"imgsz"}}
+        if (settings := _settings(self, "export", kwargs, None)) is None:
+            return export(self, **kwargs, **size)
+        record = make_record(DEFAULT_CFG_DICT | settings)
+        side = record["tile"] or record.get("imgsz") or AUTOMATIC_TILE
+        arguments = {"imgsz": side, "iou": record["iou"], "max_det": record["max_det"]} | kwargs | size
+
+        def remember(exporter: Any) -> None:
+            exporter.metadata["rafpn"] = record
+
+        def drop_size_hint(line: LogRecord) -> bool:
+            """The commands that the host suggests give the input's size as `imgsz`, which would change the scale."""
+            line.msg = re.sub(r"(yolo (?:predict|val) .*) imgsz=[\d,]+", r"\1", str(line.msg))
+            return True
+
+        self.add_callback("on_export_start", remember)
+        LOGGER.addFilter(drop_size_hint)
+        try:
+            return export(self, **{key: value for key, value in arguments.items() if key not in KEYS})
+        finally:
+            self.callbacks["on_export_start"].remove(remember)
+            LOGGER.removeFilter(drop_size_hint)
 
     return call
 
@@ -105,7 +142,7 @@ def _settings(model: Any, mode: str, kwargs: Settings, worker: type | None) -> S
     elif not record and (size := _metadata(model).get("imgsz")):
         remembered = {"imgsz": size}
     sources = ((config, config.get("yaml_file")), (data, data_file))
-    return resolve(mode, [read_defaults(*source, DEFAULT_CFG_DICT) for source in sources], remembered, user)
+    return resolve(mode, [read_defaults(c, file, DEFAULT_CFG_DICT) for c, file in sources], remembered, user)
 
 
 def _resumes(model: Any, resume: Any) -> bool:

@@ -1,6 +1,5 @@
 """What every bundled model must do. A new file in `models/` is tested with no change here."""
 
-import re
 from copy import deepcopy
 from pathlib import Path
 
@@ -9,9 +8,9 @@ import torch
 from ultralytics import YOLO
 
 from rafpn.files import bundled
-from support import build, make_batch, run
+from support import build, make_batch, run, settled, smallest
 
-MODELS = [re.sub(r"^(yolov?\d+)[nsmlx]?", r"\1n", name) for name in bundled("models")]  # the smallest size of each
+MODELS = [smallest(name) for name in bundled("models")]
 LOAD = """
 import sys, torch
 from ultralytics import YOLO
@@ -19,17 +18,6 @@ for stem in sys.argv[1:]:
     image, expected = torch.load(f"{stem}.expected")
     torch.testing.assert_close(YOLO(f"{stem}.pt").model(image)[0], expected, atol=1e-3, rtol=1e-3)
 """
-
-
-def settled(name):
-    """In evaluation mode, with BatchNorm statistics that keep the features alive."""
-    model = build(name)
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-    with torch.no_grad():
-        model(torch.rand(4, 3, 128, 128))
-    return model.eval()
 
 
 def sorted_scores(prediction):

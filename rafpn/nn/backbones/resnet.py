@@ -20,7 +20,6 @@ class ResNetNorm(nn.BatchNorm2d):
 class ResNet50(nn.Module):
     """Yields maps at strides 4, 8, 16 and 32. In the stages that `msp` lists (1 to 4), MSP replaces each 3x3."""
 
-    FROZEN_PARTS = ("conv1", "bn1", "layer1")
     mean: Tensor
     std: Tensor
 
@@ -30,6 +29,7 @@ class ResNet50(nn.Module):
             raise ValueError("it reads the RGB image, and its stages are 1 to 4")
         self.out_channels = [256, 512, 1024, 2048]
         self.frozen = self.is_folded = False
+        self.frozen_parts = ["conv1", "bn1", *["layer1"] * (1 not in msp)]  # a frozen MSP could learn nothing
         self.register_buffer("mean", torch.tensor(MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(STD).view(3, 1, 1), persistent=False)
         # Under torchvision's names, so that its weights load as they are.
@@ -60,7 +60,7 @@ class ResNet50(nn.Module):
     def freeze(self) -> None:
         """Fix the stem, the first stage, and every BatchNorm's statistics."""
         self.frozen = True
-        for part in self.FROZEN_PARTS:
+        for part in self.frozen_parts:
             self.get_submodule(part).requires_grad_(False)
         self.train(self.training)
 
@@ -79,7 +79,7 @@ class ResNet50(nn.Module):
         for parent in parents:
             for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
                 if isinstance(norm, nn.BatchNorm2d):
-                    assert norm.running_var is not None
+                    assert norm.running_mean is not None and norm.running_var is not None
                     scale = norm.weight / (norm.running_var + norm.eps).sqrt()
                     for weight in conv.parameters(recurse=False):
                         weight *= scale.view(-1, 1, 1, 1)

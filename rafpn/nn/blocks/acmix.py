@@ -3,6 +3,8 @@
 Shapes: B images, H x W pixels, h heads of d channels, C = h * d.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from thop.profile import register_hooks
@@ -83,8 +85,8 @@ class ACmix(nn.Module):
         return 4 * channels**2 + 2 * self.window**2 * channels + 3 * TAPS * channels + TAPS**2 * channels
 
 
-def _count_macs(block: ACmix, _inputs: tuple[Tensor], output: Tensor) -> None:
-    block.total_ops += block.macs_per_pixel() * output[:, 0].numel()  # type: ignore[operator]
+def _count_macs(block: Any, _inputs: tuple[Tensor], output: Tensor) -> None:
+    block.total_ops += block.macs_per_pixel() * output[:, 0].numel()
 
 
 register_hooks[ACmix] = _count_macs  # Ultralytics' counter would miss the functional convolution

@@ -1,5 +1,7 @@
 """MSP: multi-scale perception."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from thop.profile import register_hooks
@@ -50,8 +52,8 @@ class MSP(nn.Module):
         return deform_conv3x3(x, offsets, 2 * logits.sigmoid(), weight, self.stride, DILATIONS[branch], self.fast)
 
 
-def _count_macs(block: MSP, _inputs: tuple[Tensor], output: Tensor) -> None:
-    block.total_ops += len(DILATIONS) * block.weight.numel() * output[:, 0].numel()  # type: ignore[operator]
+def _count_macs(block: Any, _inputs: tuple[Tensor], output: Tensor) -> None:
+    block.total_ops += len(DILATIONS) * block.weight.numel() * output[:, 0].numel()
 
 
 register_hooks[MSP] = _count_macs  # of the two branches; the small convolutions count themselves

@@ -47,8 +47,7 @@ class AnchorDetect(OwnDetect):
         if self.training:
             return raw
         boxes, objectness, classes = self.decode(raw["maps"]).split((4, 1, self.nc), 1)
-        prediction = torch.cat((boxes, objectness * classes if self.nc > 1 else objectness), 1)
-        return prediction if self.export else (prediction, raw)
+        return self.output(boxes, objectness * classes if self.nc > 1 else objectness, raw)
 
     def decode(self, maps: list[Tensor]) -> Tensor:
         """(B, 5 + nc, A) in float32: centre and size in pixels, objectness, and class probabilities."""

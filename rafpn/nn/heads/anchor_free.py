@@ -5,7 +5,6 @@ Shapes: B images, A cells over all levels.
 
 from typing import Any
 
-
 from torch import Tensor
 from ultralytics.nn.modules import Detect
 

@@ -1,8 +1,12 @@
 """What Ultralytics expects of a detection head."""
 
+from typing import Any
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 from ultralytics.nn.modules import Detect
+
+from rafpn.ops.boxes import cxcywh_to_xyxy
 
 
 class OwnDetect(Detect):
@@ -18,3 +22,9 @@ class OwnDetect(Detect):
         nn.Module.__init__(self)
         self.nl, self.nc = levels, nc
         self.stride = torch.zeros(levels)  # measured once the model is built, just before `bias_init`
+
+    def output(self, boxes_cxcywh: Tensor, scores: Tensor, raw: dict[str, Any]) -> Any:
+        """From (B, 4, N) and (B, nc, N). An export with `nms=True` sets `xyxy`, and then wants corners."""
+        boxes = cxcywh_to_xyxy(boxes_cxcywh.transpose(1, 2)).transpose(1, 2) if self.xyxy else boxes_cxcywh
+        prediction = torch.cat((boxes, scores), 1)
+        return prediction if self.export else (prediction, raw)

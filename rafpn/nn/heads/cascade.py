@@ -56,7 +56,7 @@ class CascadeDetect(OwnDetect):
         self.level_strides: list[float] = []
         self.rpn = RPN(in_widths[0])
         outputs = nc + (loss == "softmax")
-        self.stages = nn.ModuleList(RoIStage(in_widths[0], hidden, outputs, *stage) for stage in STAGES)
+        self.stages: Any = nn.ModuleList(RoIStage(in_widths[0], hidden, outputs, *stage) for stage in STAGES)
 
     def forward(self, pyramid: Maps) -> Any:
         """In training, the RoI stages are left to the loss, which samples their RoIs by the labels."""
@@ -66,8 +66,7 @@ class CascadeDetect(OwnDetect):
         if self.training:
             return raw
         boxes, scores = self.cascade(raw)
-        prediction = torch.cat((xyxy_to_cxcywh(boxes[-1]), scores), 2).transpose(1, 2)
-        return prediction if self.export else (prediction, raw)
+        return self.output(xyxy_to_cxcywh(boxes[-1]).transpose(1, 2), scores.transpose(1, 2), raw)
 
     def cascade(self, raw: dict[str, list[Tensor]]) -> tuple[list[Tensor], Tensor]:
         """Each stage's boxes (B, N, 4), and scores (B, N, nc) from the mean of their logits."""

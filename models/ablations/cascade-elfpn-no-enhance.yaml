@@ -1,0 +1,3 @@
+# E-LFPN without its enhancement branch.
+base: cascade-elfpn.yaml
+enhance: false

@@ -1,0 +1,3 @@
+# E-LFPN without its location branch.
+base: cascade-elfpn.yaml
+locate: false

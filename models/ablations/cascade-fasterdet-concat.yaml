@@ -1,0 +1,3 @@
+# FasterDet that fuses by concat.
+base: cascade-fasterdet.yaml
+fusion: concat

@@ -1,0 +1,3 @@
+# FasterDet that fuses by sum.
+base: cascade-fasterdet.yaml
+fusion: sum

@@ -1,0 +1,3 @@
+# MSP with plain dilated convolutions.
+base: cascade-msp.yaml
+deform: false

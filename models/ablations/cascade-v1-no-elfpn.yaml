@@ -1,0 +1,4 @@
+# V1 without E-LFPN.
+base: cascade-msp-elfpn.yaml
+enhance: false
+locate: false

@@ -1,0 +1,3 @@
+# V1 without MSP.
+base: cascade-msp-elfpn.yaml
+msp: []

@@ -1,0 +1,3 @@
+# ASFF upsamples in bicubic mode.
+base: yolov5l-rafpn.yaml
+upsample: bicubic

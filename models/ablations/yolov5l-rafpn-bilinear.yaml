@@ -1,0 +1,3 @@
+# ASFF upsamples in bilinear mode.
+base: yolov5l-rafpn.yaml
+upsample: bilinear

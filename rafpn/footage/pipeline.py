@@ -1,0 +1,44 @@
+"""Running the stages of prediction side by side, with a few frames at most between any two."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_END: Any = object()
+
+
+def ahead(items: Iterator[T], depth: int) -> Iterator[T]:
+    """The same items, made by another thread up to `depth` in advance."""
+    pool = ThreadPoolExecutor(1, "rafpn-read")
+    try:
+        coming = deque(pool.submit(next, items, _END) for _ in range(depth))
+        while (item := coming.popleft().result()) is not _END:
+            coming.append(pool.submit(next, items, _END))
+            yield item
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Stage:
+    """Runs jobs in order on one thread. `submit` waits while `depth` are pending, and raises what a job raised."""
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        self._pool = ThreadPoolExecutor(1, "rafpn-write")
+        self._pending: deque[Future[Any]] = deque()
+
+    def submit(self, job: Callable[..., T], *args: Any) -> "Future[T]":
+        self.drain(self.depth - 1)
+        self._pending.append(future := self._pool.submit(job, *args))
+        return future
+
+    def drain(self, leave: int = 0) -> None:
+        while len(self._pending) > leave:
+            self._pending.popleft().result()
+
+    def close(self) -> None:
+        """Finish what is pending."""
+        self._pool.shutdown()
+        self.drain()

@@ -1,0 +1,50 @@
+"""Print the benchmark tables, each with its baseline from the same run, on whatever device there is.
+
+    python scripts/benchmark.py --data visdrone2019.yaml [SECTION ...]
+
+A GPU runs the full sizes. A CPU runs smaller ones where those would take hours, and each row says which.
+"""
+
+import argparse
+import os
+from importlib import import_module
+from pathlib import Path
+
+SECTIONS = {
+    "blocks": "networks",
+    "forward": "networks",
+    "two_stage": "networks",
+    "assigner": "training",
+    "training": "training",
+    "accuracy": "training",
+    "video": "footage",
+    "tiles": "footage",
+    "tracking": "footage",
+    "memory": "footage",
+    "commands": "commands",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; all but accuracy")
+    parser.add_argument("--data", default="visdrone2019.yaml", help="a VisDrone data YAML")
+    parser.add_argument("--weights", default="../shared/weights/yolo26n-visdrone-mini.pt", help="a stock detector")
+    parser.add_argument("--videos", type=Path, default=Path("../shared/data/samples/video"), help="has pan-*.mp4")
+    parser.add_argument("--device", default="")
+    parser.add_argument("--seconds", type=float, nargs="+", default=[180, 45], help="the budgets for accuracy")
+    args = parser.parse_args()
+    if unknown := set(args.sections) - SECTIONS.keys():
+        parser.error(f"unknown section {unknown.pop()}")
+
+    os.environ["YOLO_VERBOSE"] = "false"
+    from benchmarks.harness import describe, in_own_process
+
+    print(describe(args.device))
+    for section in args.sections or [name for name in SECTIONS if name != "accuracy"]:
+        print(f"\n## {section}\n\n| Work | rafpn | Baseline | Ratio |\n|---|---|---|---|", flush=True)
+        in_own_process(getattr(import_module(f"benchmarks.{SECTIONS[section]}"), section), args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,202 @@
+"""Video, tiles, tracking and memory."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cv2
+import numpy as np
+import torch
+from ultralytics import YOLO
+from ultralytics.nn.autobackend import AutoBackend
+
+from benchmarks.harness import in_own_process, peak_gib, pick_device, resident_gib, row, seconds
+from benchmarks.training import load_split
+from rafpn.data.pixels import decode
+from rafpn.data.records import Detections
+from rafpn.footage.video import Timing, VideoReader, VideoWriter
+from rafpn.metrics import VisDrone
+
+CPU = torch.device("cpu")
+
+
+@contextmanager
+def _network_replayed(one_frame: Callable[[], Any]) -> Iterator[None]:
+    """Record the network's outputs for one frame, and hand them out again in place of running it."""
+    forward, outputs = AutoBackend.forward, []
+
+    def record(*args: Any, **kwargs: Any) -> Any:
+        outputs.append(forward(*args, **kwargs)[0].clone())
+        return outputs[-1].clone()
+
+    with patch.object(AutoBackend, "forward", record):
+        one_frame()
+    replay = cycle(outputs)
+    with patch.object(AutoBackend, "forward", lambda *_, **__: next(replay).clone()):
+        yield
+
+
+def _sahi(weights: str, device: str, tile: int, conf: float) -> Callable[[np.ndarray], Any]:
+    from sahi import AutoDetectionModel
+    from sahi.predict import get_sliced_prediction
+
+    model = AutoDetectionModel.from_pretrained(
+        "ultralytics", weights, confidence_threshold=conf, device=device, image_size=tile
+    )
+    slices = {"slice_height": tile, "slice_width": tile, "overlap_height_ratio": 0.2, "overlap_width_ratio": 0.2}
+    return lambda bgr: get_sliced_prediction(np.ascontiguousarray(bgr[..., ::-1]), model, **slices, verbose=0)
+
+
+def _seconds_per_frame(args: Namespace, video: Path, settings: dict[str, Any] | None, device: str) -> float:
+    """`settings` None means SAHI. On a CPU the network's own time is taken out."""
+    first = next(iter(VideoReader(video)))[0]
+    with tempfile.TemporaryDirectory() as folder:
+        if settings is None:
+            detect, frames = _sahi(args.weights, device, 1024, 0.25), 12
+            capture = cv2.VideoCapture(str(video))
+            warm, run = (lambda: detect(first)), (lambda: [detect(capture.read()[1]) for _ in range(frames)])
+        else:
+            model, frames = YOLO(args.weights), sum(1 for _ in VideoReader(video))
+            settings = settings | {"project": folder, "device": device, "quantize": None if device == "cpu" else 16}
+            warm = lambda: model.predict(first, **(settings | {"save": False}))  # noqa: E731
+            run = lambda: [len(result) for result in model.predict(video, stream=True, **settings)]  # noqa: E731
+        if device != "cpu":
+            warm()
+            return seconds(run) / frames
+        with _network_replayed(warm):
+            return seconds(run) / frames
+
+
+def video(args: Namespace) -> None:
+    device = str(pick_device(args.device))
+    small, large = args.videos / "pan-1080p.mp4", args.videos / "pan-4k.mp4"
+    cases = [
+        (
+            "1080p at imgsz=1024, saved",
+            small,
+            {"imgsz": 1024, "save": True, "fast": True},
+            {"imgsz": 1024, "save": True},
+        ),
+        ("4K at full size, saved", large, {"zoom": 1, "save": True}, {"imgsz": 3840, "save": True, "max_det": 3000}),
+        ("4K in 1024 px tiles", large, {"tile": 1024}, None),
+    ]
+    for work, file, ours, theirs in cases:
+        times = [in_own_process(_seconds_per_frame, args, file, settings, device) for settings in (ours, theirs)]
+        name = "stock" if theirs else "SAHI"
+        if device == "cpu":
+            row(f"{work}: a frame's time outside the network", "ms", 1000 * times[0], 1000 * times[1], name)
+        else:
+            row(work, "fps", 1 / times[0], 1 / times[1], name)
+
+
+def tiles(args: Namespace) -> None:
+    device, model, split = str(pick_device(args.device)), YOLO(args.weights), load_split(args.data, "val")
+    with tempfile.TemporaryDirectory() as folder:
+        common = {"data": args.data, "zoom": 1, "iou": 0.6, "plots": False, "project": folder, "device": device}
+        whole, tiled = (model.val(**common, tile=tile).official["AP"] for tile in (0, 640))
+    row("Validation at zoom=1 in 640 px tiles", "AP", tiled, whole, "whole frames")
+
+    # SAHI gives one class per box and merges slowly at low scores, so both sides predict at conf=0.01 here.
+    detect, ours, theirs = _sahi(args.weights, device, 640, 0.01), [], []
+    for record in split.records:
+        image = decode(record.image)
+        rows = model.predict(image, tile=640, conf=0.01, iou=0.6, device=device)[0].boxes.data.cpu().numpy()
+        ours.append(
+            Detections(np.hstack((rows[:, :2], rows[:, 2:4] - rows[:, :2])), rows[:, 4], rows[:, 5].astype(int))
+        )
+        found = [(*p.bbox.to_xywh(), p.score.value, p.category.id) for p in detect(image).object_prediction_list]
+        rows = np.array(found, float).reshape(-1, 6)
+        theirs.append(Detections(rows[:, :4], rows[:, 4], rows[:, 5].astype(int)).best(500))
+    scores = [VisDrone(split, detections, 500).scores["AP"] for detections in (ours, theirs)]
+    row("Prediction in the same tiles at conf=0.01", "AP", scores[0], scores[1], "SAHI")
+
+
+def tracking(args: Namespace) -> None:
+    """The clip pans over a still picture, so an object is a fixed place in it. Both trackers get the same boxes."""
+    from ultralytics.trackers.track import TRACKER_MAP
+    from ultralytics.utils import DEFAULT_CFG, YAML, IterableSimpleNamespace, checks
+
+    from rafpn.engine.settings import TRACKER
+
+    model, frames, offsets = YOLO(args.weights), [], [np.zeros(2)]
+    patches = []
+    for result in model.predict(args.videos / "pan-4k.mp4", zoom=1, conf=0.1, stream=True, device=args.device):
+        frames.append((result.boxes.cpu().numpy(), result.orig_img))
+        patches.append(result.orig_img[700:1468, 1500:2268, 1].astype(np.float32))
+        if len(patches) > 1:
+            offsets.append(offsets[-1] + np.round(cv2.phaseCorrelate(patches[-2], patches[-1])[0]))
+
+    for stride in (1, 5):
+        results = []
+        for file in (TRACKER, checks.check_yaml(DEFAULT_CFG.tracker)):
+            config = IterableSimpleNamespace(**YAML.load(file))
+            tracker = TRACKER_MAP[config.tracker_type](config)
+            tracks: list[np.ndarray] = []
+            spent = seconds(lambda: tracks.extend(tracker.update(*frame) for frame in frames[::stride]))  # noqa: B023
+            results.append((*_switches(tracks, offsets[::stride]), 1000 * spent / len(tracks)))
+        ours, stock = results
+        work, name = f"pan-4k.mp4{f', every {stride}th frame' * (stride > 1)}", DEFAULT_CFG.tracker
+        for i, (what, unit) in enumerate(
+            (("id switches", "ids"), ("tracked boxes a frame", "boxes"), ("tracker's time a frame", "ms"))
+        ):
+            row(f"{work}: {what}", unit, ours[i], stock[i], name)
+
+
+def _switches(tracks: list[np.ndarray], offsets: list[np.ndarray]) -> tuple[int, float]:
+    """How often an object's id differs from its last one, and the boxes per frame.
+
+    An object is a place in the picture. A box belongs to the place that it overlaps best, one to one, from IoU 0.5.
+    """
+    from ultralytics.trackers.utils.matching import linear_assignment
+
+    from rafpn.ops.boxes import box_iou
+
+    places, ids, switches = np.zeros((0, 4)), np.zeros(0), 0
+    for rows, offset in zip(tracks, offsets):
+        rows = np.reshape(rows, (-1, 8))
+        boxes = rows[:, :4] - np.tile(offset, 2)
+        iou = box_iou(torch.tensor(places)[:, None], torch.tensor(boxes)).numpy()
+        # As in CLEAR MOT, a pair that still fits stays a pair.
+        pairs, _, new = linear_assignment(np.where(iou > 0.5, 1 - iou - (ids[:, None] == rows[:, 4]) + 1, 9), 1.6)
+        for place, box in pairs:
+            switches += ids[place] != rows[box, 4]
+            ids[place] = rows[box, 4]
+        places, ids = np.vstack((places, boxes[list(new)])), np.append(ids, rows[list(new), 4])
+    return int(switches), float(np.mean([len(rows) for rows in tracks]))
+
+
+def _photo_peak(weights: str, photo: Path, device: str) -> float:
+    model = YOLO(weights)
+    return peak_gib(lambda: model.predict(photo, zoom=1, save=True, project=photo.parent, device=device), CPU)
+
+
+def _flight_memory(weights: str, flight: Path, device: str) -> tuple[float, float]:
+    results = YOLO(weights).track(
+        flight, imgsz=320, fast=True, save=True, stream=True, project=flight.parent, device=device
+    )
+    used = [resident_gib() for _ in results]
+    return max(used[-300:]), max(used[:300])
+
+
+def memory(args: Namespace) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        photo, flight = Path(name) / "photo.jpg", Path(name) / "flight.mp4"
+        frame, timing = next(iter(VideoReader(args.videos / "pan-4k.mp4")))
+        cv2.imwrite(str(photo), np.tile(frame, (6, 5, 1))[:12_248, :16_330])
+        row(
+            "A 200-megapixel photo at zoom=1, saved: peak RAM",
+            "GiB",
+            in_own_process(_photo_peak, args.weights, photo, args.device),
+        )
+
+        writer, clip = VideoWriter(flight), [bgr for bgr, _ in VideoReader(args.videos / "street-540p.mp4")]
+        for i, bgr in enumerate(islice(cycle(clip), 3000)):
+            writer.write(bgr, Timing(i, 1 / timing.rate, timing.rate))
+        writer.close()
+        late, early = in_own_process(_flight_memory, args.weights, flight, args.device)
+        row("Tracking and saving 3,000 frames: RAM in the last 300", "GiB", late, early, "in the first 300")

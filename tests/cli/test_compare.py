@@ -1,0 +1,94 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from ultralytics import YOLO
+
+from rafpn.cli import heatmap, main
+from rafpn.cli.compare import shared_recipe
+from rafpn.engine.trainer import Trainer
+from support import write
+
+SMALL = ["imgsz=64", "epochs=2", "batch=8", "plots=False", "device=cpu"]
+
+
+def table():
+    with Path("runs/compare/comparison.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_costs_alone_and_names_stay_text(capsys):
+    hostile = write("=yolov5n|x.yaml", "base: yolov5l-raff.yaml")
+    assert main(["compare", "yolov5n-rafpn.yaml", str(hostile), "imgsz=64"]) == 0
+    assert [(row["model"], row["parameters"]) for row in table()] == [
+        ("yolov5n-rafpn", "1868452"),
+        ("'=yolov5n|x", str(YOLO("yolov5n-raff.yaml").info()[1])),
+    ]
+    assert list(table()[0]) == ["model", "parameters", "GFLOPs", "latency_ms"]
+    assert r"=yolov5n\|x" in capsys.readouterr().out
+
+
+def test_every_model_gets_the_first_recipe_but_its_own_cropmix():
+    configs = [
+        {},
+        {"defaults": {"lr0": 0.5, "zoom": 2, "cropmix": 0.5}},
+        {"defaults": {"lr0": 0.1, "epochs": 7, "crop": 64}},
+    ]
+    recipe = shared_recipe(configs, None, {"batch": 2})
+    assert [recipe.get(key) for key in ("lr0", "zoom", "imgsz", "epochs", "crop", "batch")] == [
+        0.5,
+        2,
+        None,
+        100,
+        None,
+        2,
+    ]
+    assert "cropmix" not in recipe
+
+
+def test_an_interrupted_comparison_resumes(scenes, monkeypatch, capsys):
+    arguments = ["compare", "yolov5n-raff.yaml", "yolo26n.yaml", "--data", str(scenes), "--seeds", "2", *SMALL]
+    save, saved = Trainer.save_model, []
+
+    def save_then_stop(trainer):
+        save(trainer)
+        saved.append((trainer.save_dir.name, trainer.epoch, trainer.args.optimizer))
+        if len(saved) == 3:
+            raise KeyboardInterrupt
+        return True
+
+    monkeypatch.setattr(Trainer, "save_model", save_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        main(arguments)
+    assert main(arguments) == 0
+    runs = [f"{name}-seed{seed}" for name in ("yolov5n-raff", "yolo26n") for seed in (0, 1)]
+    assert saved == [(name, epoch, "SGD") for name in runs for epoch in (0, 1)]
+    assert all(Path("runs/compare", name).exists() for name in ("precision_recall.png", "ap_latency.png"))
+
+    for name, ap in zip(runs, (10, 20)):
+        file = Path("runs/compare", name, "scores.json")
+        result = json.loads(file.read_text())
+        file.write_text(json.dumps(result | {"scores": result["scores"] | {"AP": ap}}))
+    assert main(arguments) == 0
+    assert (table()[0]["AP"], table()[0]["AP_std"]) == ("15.0", "7.0711")
+    assert "15.00 ± 7.07" in Path("runs/compare/comparison.md").read_text()
+    assert main([*arguments, "lr0=0.1"]) == 1
+    assert "holds a run with another lr0" in capsys.readouterr().err
+
+
+def test_heatmaps_show_each_level_and_each_choice(trained):
+    image = shutil.copy(trained[1].parent / "images/val/scene0000.jpg", "scene.jpg")
+    features, weights = heatmap.collect(trained[0], cv2.imread(image), {})
+    assert {level: x.shape for level, x in features.by_level.items()} == {n: (192 >> n, 256 >> n) for n in (2, 3, 4, 5)}
+    assert {level: x.shape[2] for level, x in weights.by_level.items()} == {3: 3, 4: 3, 5: 3}
+    _, switch = heatmap.collect(Path("yolo-msp-elfpn.yaml"), cv2.imread(image), {"imgsz": 64})
+    assert list(switch.by_level) == [3, 4, 5]
+    assert all(np.allclose(x, 0.9975, atol=1e-4) for x in switch.by_level.values())
+
+    assert main(["heatmap", str(trained[0]), "yolo26n.yaml", image, "imgsz=128"]) == 0
+    assert cv2.imread("runs/heatmap/scene.png").shape[1] == 4 * heatmap.PANEL_PIXELS
+    assert main(["heatmap", str(trained[0]), image, "--out", image]) == 1

@@ -1,0 +1,83 @@
+import math
+
+import pytest
+import torch
+from torchvision.models.detection._utils import Matcher
+from torchvision.ops import box_iou
+
+from rafpn.losses import matcher
+from rafpn.losses.two_stage import PaddedTargets, RoIs, rpn_loss, sample_rois, stage_loss
+from rafpn.ops.proposals import Proposals, grid_anchors
+from support import random_boxes
+
+LN2 = math.log(2)
+NO_REGIONS = torch.zeros(1, 1, 4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_matcher_agrees_with_torchvision(seed, monkeypatch):
+    torch.manual_seed(seed)
+    monkeypatch.setattr(matcher, "PAIRS_AT_ONCE", {"cpu": 5000})
+    anchors, boxes = grid_anchors(torch.zeros(24, 24), 4, 24), random_boxes(12, (96, 96), (8, 40)).round()
+    iou, owners, rescued = (x[0] for x in matcher.match(anchors[None], boxes[None], rescue_from=1e-6))
+    ours = torch.where((iou >= 0.7) | rescued, owners, torch.where(iou < 0.3, -1, -2))
+    assert torch.equal(ours, Matcher(0.7, 0.3, allow_low_quality_matches=True)(box_iou(boxes, anchors)))
+
+
+def test_the_rpn_loss_by_hand():
+    anchors = torch.tensor([[0.0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10], [0, 0, 11, 20]])
+    # A positive, a negative, one in a region, and one between the thresholds.
+    truth = PaddedTargets(
+        torch.tensor([[[1.0, 0, 11, 10]]]), torch.zeros(1, 1).long(), torch.tensor([[[38.0, 0, 60, 10]]])
+    )
+    objectness, box = rpn_loss(torch.tensor([[0, math.log(3), 9, 9]]), torch.zeros(1, 4, 4), anchors, truth)
+    assert objectness == pytest.approx((LN2 + math.log(4)) / 2)
+    assert box == pytest.approx(0.5 * 0.1**2 * 9 / 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "outputs", "expected"),
+    [
+        ("softmax", 3, (math.log(3), 1.5 / 2)),
+        ("focal", 2, ((0.25 + 3 * 0.75) * 0.25 * LN2, 1.5)),
+        ("varifocal", 2, ((2 / 3 + 3 * 0.75 * 0.25) * LN2, 1.5)),
+    ],
+)
+def test_stage_losses_by_hand(kind, outputs, expected):
+    boxes, true = torch.tensor([[[0.0, 0, 10, 10]] * 3]), torch.tensor([[[2.0, 0, 12, 10]] * 3])
+    used, positive = torch.tensor([[True, True, False]]), torch.tensor([[True, False, False]])
+    rois = RoIs(boxes, used, positive, ~used, true, torch.ones(1, 3).long())
+    terms = stage_loss(torch.zeros(1, 3, outputs), torch.zeros(1, 3, 4), boxes, rois, (0.1, 0.2), kind)
+    assert terms.tolist() == pytest.approx(expected)
+
+
+def cars_and_buses(bus_proposals):
+    """300 cars with 6 proposals each, 3 buses, and 600 proposals of background."""
+    boxes = torch.tensor([[30.0 * i, 0, 30 * i + 20, 20] for i in range(303)])
+    near = torch.cat((boxes[:300].repeat(6, 1), boxes[300:].repeat(bus_proposals, 1))) + 1
+    found = torch.cat((near, boxes[:300].repeat(2, 1) + torch.tensor([0, 50, 0, 50])))[None]
+    truth = PaddedTargets(boxes[None], (torch.arange(303) >= 300).long()[None], NO_REGIONS)
+    return Proposals(found, torch.rand(found.shape[:2]), torch.ones(found.shape[:2]).bool()), truth
+
+
+@pytest.mark.parametrize(("bus_proposals", "buses"), [(40, 64), (4, 15)])
+def test_buses_get_their_share(bus_proposals, buses):
+    rois = sample_rois(*cars_and_buses(bus_proposals), 0.5, 512, True, 10)
+    assert (rois.used.sum(), rois.positive.sum()) == (512, 128)
+    per_bus = rois.true_boxes[rois.positive & (rois.true_classes == 1)][:, 0].unique(return_counts=True)[1]
+    assert per_bus.sum() == buses
+    assert per_bus.max() - per_bus.min() <= 1
+    assert len(rois.true_boxes[rois.positive & (rois.true_classes == 0)].unique(dim=0)) >= 64
+
+    at_random = sample_rois(*cars_and_buses(bus_proposals), 0.5, 512, False, 10)
+    assert (at_random.true_classes[at_random.positive] == 1).sum() < buses / 3
+
+
+def test_regions_give_no_negatives_and_true_boxes_are_marked():
+    proposals, truth = cars_and_buses(4)
+    rois = sample_rois(
+        proposals, PaddedTargets(truth.boxes, truth.classes, torch.tensor([[[0.0, 0, 1e4, 99]]])), 0.5, 512, False, 2
+    )
+    assert torch.equal(rois.used, rois.positive)
+    assert rois.positive.sum() == 128
+    assert torch.equal(rois.is_truth[rois.used], (rois.boxes == rois.true_boxes).all(2)[rois.used])

@@ -1,0 +1,148 @@
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.models import resnet50
+from torchvision.ops import deform_conv2d
+from ultralytics import YOLO
+from ultralytics.utils.torch_utils import get_flops
+
+from rafpn.engine.host import set_fast
+from rafpn.errors import InputError
+from rafpn.nn import ELFPN, MSP, ResNet50, WeightedSum
+from rafpn.nn.backbones.resnet import MEAN, STD
+from support import QUICK, build, make_batch, write
+
+
+def count(model):
+    return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+
+
+class LargestTensor(TorchDispatchMode):
+    elements = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        self.elements = max([self.elements, *(x.numel() for x in tree_leaves(result) if isinstance(x, torch.Tensor))])
+        return result
+
+
+@pytest.fixture(scope="module")
+def reference():
+    """A torchvision ResNet-50 whose BatchNorm statistics fit its weights."""
+    torch.manual_seed(0)
+    net = resnet50()
+    for name, module in net.named_modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            module.weight.data.fill_(0.2 if name.endswith("bn3") else 1)  # as training leaves them
+    with torch.no_grad():
+        net(torch.randn(4, 3, 96, 96))
+    return net.eval()
+
+
+def test_parameter_counts():
+    baseline = build("cascade-r50-fpn.yaml", nc=10)
+    assert count(baseline) == 69_179_516
+    baseline.model[0].freeze()
+    assert count(baseline) == 68_954_172
+    assert count(build("cascade-msp-elfpn.yaml", nc=10)) == pytest.approx(87.63e6, rel=0.01)
+    assert round(count(ELFPN([256] * 4)), -4) == 3_800_000
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "fused", "gflops"),
+    [
+        ("panet", 46_138_294, 46_108_278, 275.5),
+        ("raff", 35_797_543, 35_771_551, 216.7),
+        ("raff-sie", 35_968_036, 35_941_532, 239.7),
+    ],
+)
+def test_the_r_afpn_papers_ablations_have_its_sizes(name, parameters, fused, gflops):
+    model = YOLO(f"yolov5l-{name}.yaml")
+    assert model.info()[1] == parameters
+    assert model.fuse().info(imgsz=1024)[1::2] == (fused, pytest.approx(gflops, abs=0.15))
+
+
+@torch.no_grad()
+def test_flops_are_those_that_torch_counts():
+    model = build("cascade-msp-elfpn.yaml").eval().fuse(verbose=False)
+    set_fast(model, False)
+    with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        model(torch.rand(1, 3, 256, 256))
+    assert get_flops(model, 256) == pytest.approx(counter.get_total_flops() / 1e9, rel=0.005)
+
+
+def test_msp_follows_its_equation():
+    block, x = MSP(8, 6, stride=2), torch.randn(2, 8, 9, 10)
+    for parameter in block.parameters():
+        parameter.data = 0.2 * torch.randn_like(parameter)
+
+    def wddc(sampler, weight, dilation):
+        predicted = sampler(x)
+        return deform_conv2d(x, predicted[:, :18], weight, None, 2, dilation, dilation, 2 * predicted[:, 18:].sigmoid())
+
+    switch = block.switch(x + x.mean((2, 3), keepdim=True))
+    near, far = wddc(block.samplers[0], block.weight, 1), wddc(block.samplers[1], block.weight + block.delta_weight, 3)
+    torch.testing.assert_close(block(x), switch * near + (1 - switch) * far, atol=1e-4, rtol=1e-4)
+
+
+def test_fast_normalised_fusion():
+    block = WeightedSum([1, 1, 1])
+    block.weights.data = torch.tensor([1.0, 3, -5])
+    assert block([torch.tensor(2.0), torch.tensor(4.0), torch.tensor(99.0)]).item() == pytest.approx(14 / 4.0001)
+
+
+@pytest.mark.parametrize(("msp", "tolerance"), [((), 1e-5), ((2, 3, 4), 0.03)])
+@torch.no_grad()
+def test_pretrained_features_survive_fresh_msp_blocks(reference, msp, tolerance):
+    backbone, image = ResNet50(3, msp).train(), torch.rand(1, 3, 96, 128)
+    backbone.load_imagenet(reference.state_dict())
+    expected = torch.nn.Sequential(*list(reference.children())[:-2])(
+        (image - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
+    )
+    assert (backbone(image)[-1] - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize("size", [(800, 1216), (2048, 2048)])
+def test_e_lfpn_never_holds_the_attention_matrix(size):
+    pyramid = [torch.randn(1, 8, size[0] // s, size[1] // s) for s in (4, 8, 16, 32)]
+    training = size[0] < 2048  # the larger backward pass would only take long
+    with LargestTensor() as largest, torch.set_grad_enabled(training):
+        output = ELFPN([8] * 4)(pyramid)
+        if training:
+            output[0].sum().backward()
+    assert largest.elements <= pyramid[0].numel()
+
+
+def test_900_objects_train_in_bounded_memory():
+    model, batch = build("cascade-rafpn-nano.yaml"), make_batch([900], (512, 384), sides=(4, 16))
+    output = model(batch["img"])
+    with LargestTensor() as largest:
+        assert model.loss(batch, output)[0].isfinite().all()
+    assert largest.elements < 3_000_000  # all pairs would be 44 million
+
+
+def test_imagenet_layers_stay_frozen_through_yolo_train(reference, scenes, log):
+    save_file(reference.state_dict(), "resnet50.safetensors")
+    head = "[[-1, 1, FPN, [16]], [-1, 1, CascadeDetect, [nc, {hidden: 16, samples: 16, proposals: 16}]]]"
+    model = YOLO(write("light.yaml", f"base: cascade-r50-fpn.yaml\nhead: {head}"))
+    settings = QUICK | {"data": scenes, "imgsz": 64, "nbs": 4, "project": Path.cwd(), "lr0": 0.1}
+    with pytest.raises(InputError, match=r"(?s)Cannot get.*local file.*pretrained=False"):
+        model.train(**settings, pretrained="timm/no-such-model")
+    model.train(**settings, pretrained="resnet50.safetensors")
+    model.train(**settings)  # and on from that checkpoint
+    ours, start = model.model.model[0].state_dict(), reference.state_dict()
+    changed = {
+        name
+        for name in ours
+        if "batches" not in name and not torch.equal(ours[name].float(), start[name].half().float())
+    }
+    assert {"layer2.0.conv2.weight", "layer4.0.bn3.bias"} <= changed
+    assert not [name for name in changed if name.startswith(("conv1", "bn1", "layer1")) or "running" in name]
+    assert model.model.model[0].bn1.eps == 1e-5
+    assert "setting 'requires_grad=True'" not in log.text
