@@ -7,12 +7,14 @@ os.environ["YOLO_CONFIG_DIR"] = tempfile.mkdtemp(prefix="rafpn-tests-")
 
 import pytest
 import torch
+import yaml
 from filelock import FileLock
 from ultralytics import YOLO
 from ultralytics.utils import LOGGER
 
 from rafpn.data.scenes import write_scenes
-from support import QUICK
+from rafpn.files import bundled, read_yaml
+from support import QUICK, write
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -42,7 +44,10 @@ def trained(tmp_path_factory, worker_id):
             data = write_scenes(folder, train=48, val=4, size_wh=(256, 192))
             recipe = {"zoom": 1, "crop": 96, "epochs": 8, "batch": 8, "nbs": 8, "optimizer": "Muon", "lr0": 0.006}
             gentle = {"scale": 0.1, "hsv_s": 0.2, "warmup_epochs": 0.5, "val": False}
-            YOLO("yolov5n-rafpn.yaml").train(data=data, **(QUICK | recipe | gentle), project=folder)
+            # A heavier object term makes it confident within these few steps.
+            paper = read_yaml(bundled("models")["yolov5l-rafpn.yaml"])
+            paper["head"][-1][3].append({"obj": 16})
+            YOLO(write(folder / "yolov5n-quick.yaml", yaml.dump(paper))).train(data=data, **(QUICK | recipe | gentle), project=folder)
     return weights, folder / "scenes.yaml"
 
 

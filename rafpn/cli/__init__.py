@@ -3,6 +3,7 @@
 import argparse
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from pathlib import Path
 
 from rafpn import __version__
@@ -41,6 +42,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names, on a console that is not UTF-8
     parser = build_parser()
     args, rest = parser.parse_known_args(argv)  # words may follow the options too
     if rest and (args.command == "score" or any(word.startswith("--") for word in rest)):

@@ -44,6 +44,11 @@ def _build_model(config: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
     return model_class(config)(config, *args, **kwargs)
 
 
+def _is_ours(kind: type) -> bool:
+    """Without importing our classes, which a stock call should not wait for."""
+    return any(base.__module__.startswith("rafpn.") for base in kind.__mro__)
+
+
 def _is_plain_detector(model: Any) -> bool:
     from ultralytics import YOLO
 
@@ -58,9 +63,9 @@ def _routed(mode: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         given = args[position] if len(args) > position else kwargs.get(worker)
         settings = _settings(self, kwargs.get("mode", mode) if mode == "predict" else mode, kwargs, given)
+        if mode == "predict" and _is_ours(type(self.predictor)) != (settings is not None):
+            self.predictor = None  # the host would reuse it
         if settings is None:
-            if mode == "predict" and type(self.predictor).__module__.startswith("rafpn."):
-                self.predictor = None
             return method(self, *args, **kwargs)
         if given is None:
             args, settings[worker] = args[:position], getattr(engine, worker.title())
@@ -115,7 +120,7 @@ def _settings(model: Any, mode: str, kwargs: Settings, worker: type | None) -> S
         }
     user |= kwargs
     keys = [key for key in KEYS if key in user]
-    if not _is_plain_detector(model) or (worker and not any(c.__module__.startswith("rafpn.") for c in worker.__mro__)):
+    if not _is_plain_detector(model) or (worker and not _is_ours(worker)):
         if keys:
             raise InputError(
                 f"{keys[0]}= needs a YOLO detection model, and rafpn's own trainer, validator or predictor"
@@ -126,7 +131,7 @@ def _settings(model: Any, mode: str, kwargs: Settings, worker: type | None) -> S
     config = getattr(model.model, "yaml", {})
     data_name = user.get("data") or (model.overrides.get("data") if mode == "val" else None)
     data_file, data = _peek_data(data_name if mode in ("train", "val") else None)
-    is_our_model = type(model.model).__module__.startswith("rafpn.") or "defaults" in config
+    is_our_model = _is_ours(type(model.model)) or "defaults" in config
     if not (keys or record or is_our_model or data_file):
         return None
 

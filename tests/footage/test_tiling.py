@@ -95,16 +95,24 @@ def test_a_frame_past_the_limit_is_refused_before_it_is_decoded(monkeypatch):
         YOLO("yolo26n.yaml").predict(write_image("a.png", (2500, 2000)), zoom=16)
 
 
-def test_900_objects_give_900_detections_whole_or_tiled(trained):
-    from rafpn.data.scenes import FINE, _draw_person
+def find_bright_blobs(_, images, **__):
+    """A stand-in network for one class, which fills up 2,000 columns."""
+    prediction = torch.zeros(len(images), 5, 2000)
+    for columns, image in zip(prediction, images):
+        x, y, w, h, _ = torch.from_numpy(cv2.connectedComponentsWithStats((image[0] > 0.9).byte().numpy())[2][1:]).T
+        columns[:, : len(x)] = torch.stack((x + w / 2, y + h / 2, w, h, 0.9 + 0 * x))
+    return prediction
 
-    canvas = np.full((960 * FINE, 960 * FINE, 3), (85, 135, 110), np.uint8)
-    for i in range(900):
-        _draw_person(canvas, ((i % 30 * 32 + 11) * FINE, (i // 30 * 32 + 9) * FINE, 7 * FINE, 14 * FINE), (30, 30, 220))
-    image, model = cv2.resize(canvas, (960, 960), interpolation=cv2.INTER_AREA), YOLO(trained[0])
-    for settings in ({}, {"tile": 256}):
-        centres = model.predict(image, **settings)[0].boxes.xywh[:, :2]
-        assert len(centres) == len((centres // 32).unique(dim=0)) == 900
+
+@pytest.mark.parametrize("settings", [{}, {"zoom": 1}, {"tile": 256}, {"tile": 320, "zoom": 1.5, "batch": 2}])
+def test_900_objects_give_900_detections(settings, monkeypatch):
+    monkeypatch.setattr("ultralytics.nn.autobackend.AutoBackend.forward", find_bright_blobs)
+    image, objects = np.zeros((1000, 1024, 3), np.uint8), []
+    for x, y in ((7 + 33 * (i % 30), 5 + 33 * (i // 30)) for i in range(900)):
+        image[y : y + 20, x : x + 10] = 255
+        objects.append([x, y, x + 10, y + 20])
+    found = YOLO("yolov5n-rafpn.yaml").predict(image, **settings)[0].boxes.xyxy
+    assert_found_once_each(found, torch.tensor(objects).float(), 0.75)
 
 
 def test_tiled_validation_scores_as_whole_frames_do(trained):

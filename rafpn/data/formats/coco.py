@@ -69,7 +69,7 @@ def _classes(spec: DataSpec, file: Path, content: Entry) -> tuple[list[str], lis
     """Names and category ids: the YAML's names choose categories, or rename all of them in order of id."""
     categories = sorted(content["categories"], key=lambda category: _order(category["id"]))
     ids = {str(category["name"]).strip().lower(): category["id"] for category in categories}
-    names = spec.names or [str(category["name"]) for category in categories]
+    names = spec.names or [str(category["name"]).strip() for category in categories]
     wanted = [name.strip().lower() for name in names]
     if len(ids) == len(categories) and all(name in ids for name in wanted):
         return names, [ids[name] for name in wanted]

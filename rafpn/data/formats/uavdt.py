@@ -53,6 +53,8 @@ def _read_sequence(
     size = next(filter(None, (size_or_report(images[frame], problems) for frame in sorted(images))), None)
 
     objects = _read_boxes(truth, "frame id x y w h out_of_view occlusion category", size, problems)
+    if not len(objects.values):
+        problems.append(Problem(truth, None, "it lists no object", "its frames are taken as background"))
     objects.skip_unless_among(8, 1, len(NAMES), "category")
     rows = np.column_stack((objects.values[:, :6], objects.values[:, 8] - 1))
     if ignore:

@@ -35,6 +35,8 @@ def read(spec: DataSpec, split: str) -> Split:
 
 def _read_annotations(file: Path, size_wh: tuple[int, int], problems: list[Problem]) -> tuple[np.ndarray, ...]:
     table = read_table(file, "x y w h flag category", problems)
+    if not len(table.values):
+        problems.append(Problem(file, None, "it lists no object", "its image is taken as background"))
     table.skip_unless_among(5, REGION, OTHERS, "category")
     table.skip_unless_among(4, 0, 1, "flag")
     table.check_boxes(0, size_wh)
