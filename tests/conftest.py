@@ -47,7 +47,9 @@ def trained(tmp_path_factory, worker_id):
             # A heavier object term makes it confident within these few steps.
             paper = read_yaml(bundled("models")["yolov5l-rafpn.yaml"])
             paper["head"][-1][3].append({"obj": 16})
-            YOLO(write(folder / "yolov5n-quick.yaml", yaml.dump(paper))).train(data=data, **(QUICK | recipe | gentle), project=folder)
+            YOLO(write(folder / "yolov5n-quick.yaml", yaml.dump(paper))).train(
+                data=data, **(QUICK | recipe | gentle), project=folder
+            )
     return weights, folder / "scenes.yaml"
 
 

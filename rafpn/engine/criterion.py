@@ -122,7 +122,7 @@ class CascadeCriterion(Criterion):
         size_wh, anchors = head.input_size(pyramid), head.anchor_boxes(pyramid)
         rpn_cls, rpn_box = rpn_loss(torch.cat(raw["logits"], 1), torch.cat(raw["deltas"], 1), torch.cat(anchors), truth)
         proposals = propose(raw["logits"], raw["deltas"], anchors, size_wh, head.train_proposals)
-        packed, losses = PackedPyramid(pyramid, head.level_strides), []
+        packed, losses = PackedPyramid(pyramid, head.level_strides, self.fast), []
         for stage in head.stages:
             rois = sample_rois(proposals, truth, stage.iou, head.samples, head.sampling == "category", head.nc)
             logits, deltas = stage(packed, rois.boxes)

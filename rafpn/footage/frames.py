@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ class Frame:
 
     tiling: Tiling
     layout: Layout
-    images: dict[tuple[int, int], Tensor]  # (H, W, 3) BGR bytes
+    images: dict[tuple[int, int], Tensor]  # (H, W, 3) RGB bytes
 
     @classmethod
     def of(cls, bgr: np.ndarray, tiling: Tiling) -> "Frame":
@@ -28,7 +29,8 @@ class Frame:
         images = {}
         for size_wh in dict.fromkeys(view.scaled_wh for view in layout.views):
             bgr = resize(bgr, size_wh)
-            images[size_wh] = torch.from_numpy(np.require(bgr, requirements=["C", "W"]).reshape(*bgr.shape[:2], -1))
+            rgb = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB) if bgr.shape[2:] == (3,) else np.atleast_3d(bgr).copy()
+            images[size_wh] = torch.from_numpy(rgb)
         return cls(tiling, layout, images)
 
     def cut(self, device: torch.device) -> Iterator[tuple[View, Tensor]]:
@@ -59,13 +61,10 @@ def batch_pixels(device: torch.device) -> int:
 
 
 def to_input(cuts: list[Tensor], canvas_wh: tuple[int, int], dtype: torch.dtype) -> Tensor:
-    """(B, 3, H, W) RGB from 0 to 1, channels-last, from BGR bytes."""
-    channels = cuts[0].shape[2]
-    canvas = cuts[0].new_full((len(cuts), *canvas_wh[::-1], channels), PADDING)
+    """(B, 3, H, W) from 0 to 1, channels-last, from bytes."""
+    canvas = cuts[0].new_empty((len(cuts), *canvas_wh[::-1], cuts[0].shape[2]), dtype=dtype)
     for target, cut in zip(canvas, cuts):
-        target[: cut.shape[0], : cut.shape[1]] = cut
-    if channels == 3:
-        blue = canvas[..., 0].clone()
-        canvas[..., 0] = canvas[..., 2]
-        canvas[..., 2] = blue
-    return canvas.to(dtype).div_(255).permute(0, 3, 1, 2)
+        height, width, _ = cut.shape
+        target[:height, :width] = cut
+        target[height:] = target[:height, width:] = PADDING
+    return canvas.mul_(1 / 255).permute(0, 3, 1, 2)

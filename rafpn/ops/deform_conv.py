@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rafpn.ops.gpu_paths import is_exporting, use_kernel
+from rafpn.ops.bilinear import corner_weights, weighted_rows
+from rafpn.ops.gpu_paths import use_kernel
 from rafpn.ops.grids import cell_indices
 
 FAR = 1e6  # outside any image
@@ -48,21 +49,6 @@ def deform_conv3x3(
 def sample_points(pixels: Tensor, x: Tensor, y: Tensor, gain: Tensor, fast: bool = False) -> Tensor:
     """Bilinear samples (B, S, C) of `pixels` (B, H, W, C) at `x`, `y` (B, S), each times its `gain`."""
     batch, height, width, channels = pixels.shape
-
-    def neighbours(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        low = position.detach().floor()
-        index, share = torch.stack((low, low + 1), -1), position - low
-        inside = (index >= 0) & (index < size)
-        return (index * inside).long(), torch.stack((1 - share, share), -1) * inside
-
-    (columns, across), (rows, down) = neighbours(x, width), neighbours(y, height)
-    rows = rows + torch.arange(batch, device=pixels.device).view(-1, 1, 1) * height
-    corners = (rows[..., None] * width + columns[..., None, :]).reshape(-1, 4)
-    weights = ((down * gain[..., None])[..., None] * across[..., None, :]).reshape(-1, 4).to(pixels.dtype)
-    table = pixels.reshape(-1, channels)
-    if fast and table.is_cpu and table.dtype == torch.float32 and not is_exporting():  # the same sum, in one pass
-        return F.embedding_bag(corners, table, per_sample_weights=weights, mode="sum").view(batch, -1, channels)
-    total = table.index_select(0, corners[:, 0]) * weights[:, :1]
-    for i in (1, 2, 3):
-        total = total + table.index_select(0, corners[:, i]) * weights[:, i : i + 1]
-    return total.view(batch, -1, channels)
+    corners, weights = corner_weights(x, y, height, width)
+    weights = (weights * gain[..., None]).reshape(-1, 4).to(pixels.dtype)
+    return weighted_rows(pixels.reshape(-1, channels), corners.reshape(-1, 4), weights, fast).view(batch, -1, channels)

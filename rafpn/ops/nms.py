@@ -8,6 +8,7 @@ from rafpn.ops.boxes import cxcywh_to_xyxy
 from rafpn.ops.gpu_paths import is_exporting
 
 CHUNK = 4096  # candidates per round, which bounds the quadratic cost of one call
+FEW = 400
 
 
 def suppress(boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, iou: float, limit: int) -> Tensor:
@@ -28,16 +29,19 @@ def suppress(boxes_xyxy: Tensor, scores: Tensor, classes: Tensor, iou: float, li
 
 def survivors(ranked_xyxy: Tensor, classes: Tensor, iou: float) -> Tensor:
     """Mask of the survivors among boxes that come best first."""
-    priority = -torch.arange(classes.shape[0], device=classes.device, dtype=ranked_xyxy.dtype)
-    survives = torch.zeros_like(classes, dtype=torch.bool)
-    if classes.is_cpu and not is_exporting():  # the cost is in the pairs: compare within each class only
+    count = classes.shape[0]
+    priority = -torch.arange(count, device=classes.device, dtype=torch.float32)
+    survives = torch.zeros_like(classes)
+    if not is_exporting() and classes.is_cpu and not 0 < count <= FEW:  # the cost is in the pairs: split by class
         for members in (torch.where(classes == c)[0] for c in classes.unique()):
-            survives[members[nms(ranked_xyxy[members], priority[members], iou)]] = True
-    elif is_exporting() or len(classes):  # the cost is in the launches: move the classes apart, and call once
-        apart = ranked_xyxy + classes[:, None] * (ranked_xyxy.max() - ranked_xyxy.min() + 1)
-        kept = nms(apart, priority, iou)
-        survives = torch.zeros_like(classes).scatter(0, kept, torch.ones_like(kept)) > 0
-    return survives
+            survives[members[nms(ranked_xyxy[members], priority[members], iou)]] = 1
+    elif is_exporting() or count:  # the cost is in the calls: move the classes apart, and make one
+        boxes = (
+            ranked_xyxy if is_exporting() or classes.is_mps else ranked_xyxy.double()
+        )  # to keep fractions of a pixel
+        kept = nms(boxes + classes[:, None] * (boxes.max() - boxes.min() + 1), priority.to(boxes.dtype), iou)
+        survives = survives.scatter(0, kept, torch.ones_like(kept))
+    return survives > 0
 
 
 def above(prediction: Tensor, conf: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Video, tiles, tracking and memory."""
 
+import os
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -52,8 +53,10 @@ def _sahi(weights: str, device: str, tile: int, conf: float) -> Callable[[np.nda
     return lambda bgr: get_sliced_prediction(np.ascontiguousarray(bgr[..., ::-1]), model, **slices, verbose=0)
 
 
-def _seconds_per_frame(args: Namespace, video: Path, settings: dict[str, Any] | None, device: str) -> float:
-    """`settings` None means SAHI. On a CPU the network's own time is taken out."""
+def _seconds_per_frame(
+    args: Namespace, video: Path, settings: dict[str, Any] | None, device: str, replay: bool
+) -> float:
+    """`settings` None means SAHI. `replay` takes the network's own time out."""
     first = next(iter(VideoReader(video)))[0]
     with tempfile.TemporaryDirectory() as folder:
         if settings is None:
@@ -65,10 +68,12 @@ def _seconds_per_frame(args: Namespace, video: Path, settings: dict[str, Any] | 
             settings = settings | {"project": folder, "device": device, "quantize": None if device == "cpu" else 16}
             warm = lambda: model.predict(first, **(settings | {"save": False}))  # noqa: E731
             run = lambda: [len(result) for result in model.predict(video, stream=True, **settings)]  # noqa: E731
-        if device != "cpu":
+        if not replay:
             warm()
             return seconds(run) / frames
+        os.environ["RAFPN_THREADS"] = "1"  # with no network to run, torch's other threads would only spin
         with _network_replayed(warm):
+            torch.set_num_threads(1)
             return seconds(run) / frames
 
 
@@ -86,12 +91,13 @@ def video(args: Namespace) -> None:
         ("4K in 1024 px tiles", large, {"tile": 1024}, None),
     ]
     for work, file, ours, theirs in cases:
-        times = [in_own_process(_seconds_per_frame, args, file, settings, device) for settings in (ours, theirs)]
         name = "stock" if theirs else "SAHI"
-        if device == "cpu":
-            row(f"{work}: a frame's time outside the network", "ms", 1000 * times[0], 1000 * times[1], name)
-        else:
+        if device != "cpu" or file == small:
+            times = [in_own_process(_seconds_per_frame, args, file, side, device, False) for side in (ours, theirs)]
             row(work, "fps", 1 / times[0], 1 / times[1], name)
+        if device == "cpu":
+            times = [in_own_process(_seconds_per_frame, args, file, side, device, True) for side in (ours, theirs)]
+            row(f"{work}: a frame's time outside the network", "ms", 1000 * times[0], 1000 * times[1], name)
 
 
 def tiles(args: Namespace) -> None:

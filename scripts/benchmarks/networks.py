@@ -39,8 +39,8 @@ def blocks(args: Namespace) -> None:
     def tensor(*shape: int) -> Tensor:
         return torch.randn(shape).to(device, dtype, memory_format=CHANNELS_LAST).requires_grad_()
 
-    for channels in (128, 64, 32):
-        block, x = ACmix(channels).to(device), tensor(4 if device.type == "cuda" else 1, channels, 256, 256)
+    for channels in (128, 64) if device.type == "cuda" else ():  # a CPU has the plain form only
+        block, x = ACmix(channels).to(device), tensor(4, channels, 256, 256)
         for backward in (False, True):
             times = []
             for block.fast in (True, False):

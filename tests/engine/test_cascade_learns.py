@@ -28,7 +28,9 @@ def test_the_cascade_learns_and_its_later_stages_are_tighter():
     fits = []
     for record in read(data).records:
         with torch.no_grad():
-            raw = model.model(to_input([torch.from_numpy(decode(record.image))], record.size_wh, torch.float))[1]
+            raw = model.model(to_input([torch.from_numpy(decode(record.image)).flip(2)], record.size_wh, torch.float))[
+                1
+            ]
             stages, scores = model.model.model[-1].cascade(raw)
         truth, confident = torch.from_numpy(record.for_training()[0]), scores[0].amax(1) > 0.3
         fits.append(torch.stack([box_iou(boxes[0, confident, None], truth).amax(1) for boxes in stages]))

@@ -141,7 +141,9 @@ print(model.predict({str(scenes.parent / "images/val/scene0000.jpg")!r})[0].orig
 
 def test_training_on_from_a_checkpoint_keeps_recipe_scale_and_anchors(scenes):
     write("d.yaml", scenes.read_text() + f"path: {scenes.parent}\ndefaults: {{lr0: 0.005, imgsz: 128}}")
-    first = train(write("yolov5n-wide.yaml", f"base: yolov5l-rafpn.yaml\nanchors: {[[99] * 6] * 4}"), "d.yaml", imgsz=64)
+    first = train(
+        write("yolov5n-wide.yaml", f"base: yolov5l-rafpn.yaml\nanchors: {[[99] * 6] * 4}"), "d.yaml", imgsz=64
+    )
     assert first.model.model[-1].anchor_wh.max() < 20  # refitted
     second = YOLO(first.trainer.best)
     second.train(data="d.yaml", **QUICK, project=Path.cwd())

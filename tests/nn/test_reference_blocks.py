@@ -9,15 +9,19 @@ from rafpn.losses.anchor import anchor_loss, assign_cells, matches_anchor
 from rafpn.losses.targets import Targets
 from rafpn.nn import ASFF, ACmix, AnchorDetect
 from rafpn.ops.boxes import cxcywh_to_xyxy
+from rafpn.ops.gpu_paths import HAS_TRITON
 from support import arrays
 
+INTERPRETED = pytest.mark.skipif(
+    torch.cuda.is_available() or not HAS_TRITON, reason="the kernel runs on a CPU only in Triton's interpreter"
+)
 CLOSE = {"atol": 1e-4, "rtol": 0}
 
 
-@pytest.mark.parametrize("path", ["plain", "folded", "kernel"])
+@pytest.mark.parametrize("path", ["plain", pytest.param("fused", marks=INTERPRETED)])
 def test_acmix(path, monkeypatch):
     reference = arrays("acmix")
-    monkeypatch.setenv("RAFPN_GPU_PATHS", str(int(path == "kernel")))
+    monkeypatch.setenv("RAFPN_GPU_PATHS", "1")
     block = ACmix(32)
     block.fast = path != "plain"
     block.load_state_dict({name: reference[name.replace(".", "_")] for name in block.state_dict()})
@@ -28,7 +32,9 @@ def test_acmix(path, monkeypatch):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (5, 7), (8, 8)])
-def test_folded_acmix_has_the_same_values_and_gradients(size):
+@INTERPRETED
+def test_fused_acmix_has_the_same_values_and_gradients(size, monkeypatch):
+    monkeypatch.setenv("RAFPN_GPU_PATHS", "1")
     block, x = ACmix(16), torch.randn(2, 16, *size, requires_grad=True)
     for parameter in block.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)

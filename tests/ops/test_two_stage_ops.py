@@ -91,9 +91,10 @@ def test_proposals_equal_nms_image_by_image():
     assert not broken.real.any()
 
 
-def test_the_packed_pyramid_equals_roi_align_level_by_level():
+@pytest.mark.parametrize("fast", [True, False])
+def test_the_packed_pyramid_equals_roi_align_level_by_level(fast):
     strides = [4.0, 8.0, 16.0, 32.0]
-    pyramid = [torch.randn(2, 3, 640 // int(s), 704 // int(s)) for s in strides]
+    pyramid = [torch.randn(2, 3, 640 // int(s), 704 // int(s), requires_grad=True) for s in strides]
     boxes = torch.cat(
         (
             random_boxes(40, (704, 640), (2, 600)),
@@ -108,4 +109,7 @@ def test_the_packed_pyramid_equals_roi_align_level_by_level():
         for image in range(2)
         for box, level in zip(boxes[image], levels[image])
     ]
-    torch.testing.assert_close(PackedPyramid(pyramid, strides).crop(boxes), torch.cat(expected), atol=1e-3, rtol=0)
+    crops = PackedPyramid(pyramid, strides, fast).crop(boxes).permute(0, 3, 1, 2), torch.cat(expected)
+    torch.testing.assert_close(*crops, atol=1e-3, rtol=0)
+    grad = torch.randn_like(crops[1])
+    torch.testing.assert_close(*(torch.autograd.grad(y, pyramid, grad) for y in crops), atol=1e-3, rtol=0)

@@ -10,11 +10,10 @@ import torch.nn.functional as F
 from thop.profile import register_hooks
 from torch import Tensor, nn
 
-from rafpn.ops.gpu_paths import is_exporting, use_kernel
+from rafpn.ops.gpu_paths import use_kernel
 from rafpn.ops.window_attention import relative_position_rows, window_attention
 
 TAPS = 9  # of a 3x3 kernel
-WIDEST_CPU_FOLD = 64  # folding trades memory traffic for arithmetic, which a CPU runs out of first
 
 
 class ACmix(nn.Module):
@@ -43,15 +42,14 @@ class ACmix(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         qkv = F.linear(x.permute(0, 2, 3, 1), self.qkv.weight, self.qkv.bias)
-        fold = self.fast and not is_exporting() and (not x.is_cpu or self.out_channels <= WIDEST_CPU_FOLD)
-        convolution = self._folded_convolution(x) if fold else self._convolution(qkv)
-        return self._attention(qkv) + convolution
+        fused = self.fast and use_kernel(x)  # a CPU gains nothing from the fold, which trades traffic for arithmetic
+        return self._attention(qkv, fused) + (self._folded_convolution(x) if fused else self._convolution(qkv))
 
     # Each branch applies its rate to its last weights, which is far cheaper than to its output.
 
-    def _attention(self, qkv: Tensor) -> Tensor:
+    def _attention(self, qkv: Tensor, fused: bool) -> Tensor:
         bias = self.bias_table[self.bias_rows].permute(2, 0, 1)
-        if self.fast and self.window == 4 and use_kernel(qkv):
+        if fused and self.window == 4:
             from rafpn.ops.window_attention_kernel import fused_window_attention
 
             attended = fused_window_attention(qkv, bias)

@@ -33,6 +33,8 @@ class CascadeDetect(OwnDetect):
     sums over images, so 1/16 makes a step of 16 images their mean, as in the reference recipe.
     """
 
+    fast = True
+
     def __init__(
         self,
         in_widths: list[int],
@@ -72,7 +74,7 @@ class CascadeDetect(OwnDetect):
         """Each stage's boxes (B, N, 4), and scores (B, N, nc) from the mean of their logits."""
         size_wh = self.input_size(raw["feats"])
         proposals = propose(raw["logits"], raw["deltas"], self.anchor_boxes(raw["feats"]), size_wh, self.proposals)
-        packed, boxes, logits = PackedPyramid(raw["feats"], self.level_strides), [proposals.boxes], []
+        packed, boxes, logits = PackedPyramid(raw["feats"], self.level_strides, self.fast), [proposals.boxes], []
         for stage in self.stages:
             stage_logits, deltas = stage(packed, boxes[-1])
             boxes.append(stage.refine(boxes[-1], deltas, size_wh))
