@@ -37,7 +37,7 @@ def main() -> None:
     if unknown := set(args.sections) - SECTIONS.keys():
         parser.error(f"unknown section {unknown.pop()}")
 
-    os.environ["YOLO_VERBOSE"] = "false"
+    os.environ.update(YOLO_VERBOSE="false", PYTHONWARNINGS="ignore")
     from benchmarks.harness import describe, in_own_process
 
     print(describe(args.device))

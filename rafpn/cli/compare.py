@@ -15,7 +15,7 @@ from rafpn.cli.settings import split_words
 from rafpn.data.scale import round_up
 from rafpn.data.spec import read_data_yaml
 from rafpn.engine.cost import measure
-from rafpn.engine.model import model_class
+from rafpn.engine.model_yaml import model_class
 from rafpn.engine.settings import BASE, Settings, read_defaults, resolve
 from rafpn.errors import InputError
 from rafpn.files import locate

@@ -63,7 +63,7 @@ def collect(name: Path, image: np.ndarray, settings: dict[str, Any]) -> list[Pan
     model = YOLO(name)
     if not isinstance(model.model, torch.nn.Module):
         raise InputError(f"{name} is an export. Give the .pt file.")
-    model.predict(image[:1, :1], **(settings | {"fast": False, "verbose": False}))  # this settles the scale
+    model.predict(image[:1], **(settings | {"fast": False, "verbose": False}))  # this settles the scale
     network, tiling = model.predictor.model.model, model.predictor.tiling
     size_wh = (image.shape[1], image.shape[0])
     zoom = min(tiling.scale.ratio(size_wh), 0.99 * math.sqrt(WHOLE_FRAME_PIXELS / math.prod(size_wh)))

@@ -15,6 +15,7 @@ import psutil
 import torch
 from ultralytics.nn.modules import Detect
 from ultralytics.utils import USER_CONFIG_DIR, WINDOWS
+from ultralytics.utils.torch_utils import select_device
 
 from rafpn.data.scale import Scale
 from rafpn.engine.graphs import use_graphs
@@ -52,6 +53,12 @@ def tune_cpu(device: torch.device) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 2**28)
         mallopt(M_TRIM_THRESHOLD, 2**30)
+
+
+def select_tuned_device(*args: Any, **kwargs: Any) -> torch.device:
+    device = select_device(*args, **kwargs)
+    tune_cpu(device)
+    return device
 
 
 def wants_channels_last(args: Any, device: torch.device) -> bool:

@@ -9,8 +9,6 @@ from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils import LOGGER
 
 from rafpn.engine.criterion import Criterion, make_criterion
-from rafpn.engine.model_yaml import Config
-from rafpn.engine.rows import has_our_rows
 from rafpn.errors import InputError
 from rafpn.nn import AnchorDetect, ResNet50
 from rafpn.nn.pyramid import flatten
@@ -86,8 +84,3 @@ RafpnModel.__module__ = "rafpn.engine"  # the path that checkpoints store
 
 def _outline(layer: Any) -> tuple[Any, ...]:
     return type(layer), layer.f, {name: tensor.shape for name, tensor in layer.state_dict().items()}
-
-
-def model_class(config: Config) -> type[DetectionModel]:
-    """A stock architecture keeps the stock class, so that its checkpoints load without rafpn."""
-    return RafpnModel if has_our_rows(config) else DetectionModel

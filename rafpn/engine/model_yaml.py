@@ -1,9 +1,13 @@
-"""Finding and reading model YAMLs: bundled names, size letters and `base:`."""
+"""Finding and reading model YAMLs: bundled names, size letters and `base:`.
+
+Every stock YAML passes through here too, and while Ultralytics is still loading, so heavy imports wait until needed.
+"""
 
 import re
 from pathlib import Path
 from typing import Any
 
+from rafpn import engine
 from rafpn.errors import InputError, near_matches
 from rafpn.files import BUNDLE, bundled, locate, read_yaml
 
@@ -49,3 +53,25 @@ def read_model_yaml(name: Path, stock_folder: Path, _visited: tuple[Path, ...] =
             config["defaults"] = defaults | own
         config = inherited | config
     return config | {"scale": size or config.get("scale") or "", "yaml_file": str(name)}
+
+
+def is_stock_module(name: str) -> bool:
+    from torch import nn
+    from ultralytics.nn import tasks
+
+    if name.startswith("nn."):
+        return hasattr(nn, name[3:])
+    return name.startswith("torchvision.ops.") or name == "Silence" or hasattr(tasks, name)
+
+
+def has_our_rows(config: Config) -> bool:
+    """Misspelt names count too, so that they get our message."""
+    rows = [*(config.get("backbone") or ()), *(config.get("head") or ())]
+    return any(isinstance(row, list) and len(row) > 2 and not is_stock_module(str(row[2])) for row in rows)
+
+
+def model_class(config: Config) -> Any:
+    """A stock architecture keeps the stock class, so that its checkpoints load without rafpn."""
+    from ultralytics.nn.tasks import DetectionModel
+
+    return engine.RafpnModel if has_our_rows(config) else DetectionModel

@@ -1,31 +1,22 @@
-"""Prediction at the model's own scale, whole or in tiles, with reading and saving beside the network."""
+"""Prediction at the model's own scale, whole or in tiles."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
-from ultralytics.data.build import check_source
 from ultralytics.engine.results import Results
-from ultralytics.models.yolo.detect import DetectionPredictor
 from ultralytics.utils import DEFAULT_CFG, LOGGER, ops
 
 from rafpn.data.scale import Scale
-from rafpn.engine.census import Census
 from rafpn.engine.host import scale_of, tiling_of, tune_for_inference
+from rafpn.engine.pipelined import PipelinedPredictor
 from rafpn.engine.settings import BASE
-from rafpn.engine.sources import FileList, Footage
 from rafpn.errors import InputError
-from rafpn.footage.drawing import Style, draw
 from rafpn.footage.frames import Frame, batch_pixels, in_batches, to_input
-from rafpn.footage.recorder import Painter, Recorder
 from rafpn.footage.selection import Selection
 from rafpn.footage.tiling import AUTOMATIC_TILE, Layout
 
@@ -41,20 +32,15 @@ class Candidates:
     per_view: list[Tensor]
 
 
-class Predictor(DetectionPredictor):
+class Predictor(PipelinedPredictor):
     def __init__(self, cfg: Any = DEFAULT_CFG, overrides: dict[str, Any] | None = None, _callbacks: Any = None) -> None:
         super().__init__(cfg, BASE | (overrides or {}), _callbacks)
         self._tuned_for: tuple[Any, ...] = ()
         self._inputs: Iterator[Tensor] = iter(())
 
-    def setup_source(self, source: Any, *args: Any, **kwargs: Any) -> None:
+    def setup_source(self, job: Any, *args: Any, **kwargs: Any) -> None:
         scale = scale_of(self.args)  # before the host replaces `imgsz` with an export's input size
-        source, *other_kinds = check_source(source)
-        if not any(other_kinds):
-            source = FileList(source, self.args.batch, self.args.vid_stride, getattr(self.model, "channels", 3))
-        super().setup_source(source, *args, **kwargs)
-        if isinstance(source, FileList):
-            self.dataset = Footage(source, lambda: self.tiling)
+        super().setup_source(job, *args, **kwargs)
         self.tiling = tiling_of(self.args, scale, int(self.model.stride), self.model)
         self.selection = Selection(
             0.25 if self.args.conf is None else self.args.conf,
@@ -65,41 +51,10 @@ class Predictor(DetectionPredictor):
             end_to_end=self.model.end2end,
         )
         self._advice_given: set[str] = set()
-        self.census, self.damage = Census(), getattr(self.dataset, "damage", [])
         if self._tuned_for != (wanted := (self.args.fast, self.args.max_det, self.args.agnostic_nms)):
             with torch.inference_mode(False):
                 tune_for_inference(self.model.model, self.args, self.device)
             self._tuned_for = wanted
-
-    def stream_inference(self, source: Any = None, model: Any = None, *args: Any, **kwargs: Any) -> Iterator[Results]:
-        recorder = Recorder()
-        with closing(recorder), closing(super().stream_inference(source, model, *args, **kwargs)) as results:
-            self.recorder = recorder
-            yield from results
-
-    def predict_cli(self, source: Any = None, model: Any = None) -> None:
-        super().predict_cli(source, model)
-        if self.damage:
-            raise SystemExit("\n".join(self.damage))
-
-    def run_callbacks(self, event: str) -> None:
-        if event == "on_predict_postprocess_end":
-            super().run_callbacks(event)  # a tracker replaces the results
-            self._finish_results()
-            return
-        if event == "on_predict_end" and self.args.mode == "track" and self.dataset.mode != "image":
-            LOGGER.info(self.census)
-        super().run_callbacks(event)
-
-    def _finish_results(self) -> None:
-        items = getattr(self.dataset, "items", None)
-        for i, result in enumerate(self.results):
-            if self.args.mode == "track":
-                if result.boxes.id is None and type(self.trackers[0]).__module__.startswith("rafpn."):
-                    result = self.results[i] = result[:0]  # no track is confirmed yet
-                self.census.add(result)
-            timing = items[i].timing if items else None
-            result.timestamp = timing.seconds if timing else None
 
     def preprocess(self, images: Any) -> Tensor:
         """The first batch of views. `inference` draws the others, so that only one batch exists at a time."""
@@ -170,36 +125,3 @@ class Predictor(DetectionPredictor):
         if topic not in self._advice_given:
             self._advice_given.add(topic)
             LOGGER.warning(advice)
-
-    def write_results(self, i: int, *args: Any, **kwargs: Any) -> str:
-        """The host names the files and writes the text. The picture is ours, and the recorder's thread draws it."""
-        result, options = self.results[i], self.args
-        if not options.save and not options.show:
-            return super().write_results(i, *args, **kwargs)
-        shown = options.show_boxes, options.show_labels, options.show_conf
-        style = Style(options.line_width, *shown, for_video=self.dataset.mode == "video")
-        from_file = isinstance(self.dataset, Footage)
-        # The caller may draw on `orig_img` as soon as it has the result, so the recorder needs its own copy.
-        self._paint: Painter = partial(
-            draw, result.orig_img.copy(), result.boxes.data.cpu().numpy().copy(), result.names, style
-        )
-        self._timing = self.dataset.items[i].timing if from_file else None
-        picture = self._paint() if options.show or not from_file else None
-        if picture is not None:
-            self._paint = lambda: picture
-        with patch.object(result, "plot", lambda **_: picture):
-            return super().write_results(i, *args, **kwargs)
-
-    def save_predicted_images(self, save_path: Any, frame: int = 0) -> None:
-        path = Path(save_path)
-        if not isinstance(self.dataset, Footage):
-            super().save_predicted_images(save_path, frame)
-            return
-        target = path.with_suffix(".mp4" if self._timing else ".jpg")
-        if target.exists() and any(target.samefile(source) for source in self.batch[0]):
-            raise InputError(f"Saving would overwrite the source {target}. Choose another project= or name=.")
-        if self._timing:
-            still = path.parent / f"{path.stem}_frames" / f"{path.stem}_{frame}.jpg" if self.args.save_frames else None
-            self.recorder.save_frame(self._paint, self._timing, target, still)
-        else:
-            self.recorder.save_image(self._paint, target)

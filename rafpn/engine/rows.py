@@ -6,13 +6,12 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
-import torch
 from torch import nn
 from ultralytics.nn import tasks
 from ultralytics.nn.modules import Conv, Detect
 from ultralytics.utils import LOGGER
 
-from rafpn.engine.model_yaml import Config
+from rafpn.engine.model_yaml import Config, is_stock_module
 from rafpn.errors import InputError, near_matches
 from rafpn.nn import ROWS, PyramidDetect
 from rafpn.nn.pyramid import flatten
@@ -141,15 +140,3 @@ class _Builder:
         if isinstance(width, list):
             return [self.scaled(item) for item in width]
         return None if width is None else math.ceil(min(width, self.widest) * self.width / 8) * 8
-
-
-def is_stock_module(name: str) -> bool:
-    if name.startswith("nn."):
-        return hasattr(torch.nn, name[3:])
-    return name.startswith("torchvision.ops.") or hasattr(tasks, name)
-
-
-def has_our_rows(config: Config) -> bool:
-    """Misspelt names count too, so that they get our message."""
-    rows = [*config.get("backbone", ()), *config.get("head", ())]
-    return any(isinstance(row, list) and len(row) > 2 and not is_stock_module(str(row[2])) for row in rows)

@@ -36,7 +36,8 @@ class Item:
     bgr: np.ndarray
     info: str
     frame: Frame
-    timing: Timing | None = None
+    timing: Timing | None
+    position: tuple[int, int, int]  # as the host counts them: files, frames of this video, and how many it has
 
 
 class Footage:
@@ -59,6 +60,7 @@ class Footage:
     def __iter__(self) -> Iterator[tuple[list[str], list[np.ndarray], list[str]]]:
         with closing(ahead(self._batches(), 1 if self.bs > 1 or self._files.ni else 3)) as batches:  # type: ignore[type-var]
             for self.items in batches:
+                self.count, self.frame, self.frames = self.items[-1].position  # for users' callbacks
                 if timing := self.items[0].timing:
                     self.mode, self.fps = "video", float(timing.rate * self._files.vid_stride)
                 yield (
@@ -80,15 +82,23 @@ class Footage:
             if (bgr := imread(path, self._files.cv2_flag)) is None:
                 self._report(f"{path} cannot be read as an image")
             else:
-                yield Item(path, bgr, f"image {number}/{self._files.nf} {path}: ", Frame.of(bgr, self._tiling()))
+                yield Item(
+                    path,
+                    bgr,
+                    f"image {number}/{self._files.nf} {path}: ",
+                    Frame.of(bgr, self._tiling()),
+                    None,
+                    (number, 0, 0),
+                )
 
     def _frames(self, number: int, path: str) -> Iterator[Item]:
         reader = VideoReader(Path(path), self._files.vid_stride)
         for count, (bgr, timing) in enumerate(reader, 1):
             if self._files.cv2_flag == cv2.IMREAD_GRAYSCALE:
                 bgr = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)[..., None]
-            info = f"video {number + 1}/{self._files.nf} (frame {count}/{reader.expected // reader.stride}) {path}: "
-            yield Item(path, bgr, info, Frame.of(bgr, self._tiling()), timing)
+            total = reader.expected // reader.stride
+            info = f"video {number + 1}/{self._files.nf} (frame {count}/{total}) {path}: "
+            yield Item(path, bgr, info, Frame.of(bgr, self._tiling()), timing, (number, count, total))
         if reader.damage:
             self._report(reader.damage)
 

@@ -14,6 +14,8 @@ from rafpn.footage.tracking import Tracks
 
 MOTION_SIDE = 640  # the camera's motion is estimated at this size
 LEAST_TEXTURE = 0.005  # the share of pixels with an edge, below which there is nothing to estimate it from
+LEAST_AGREEMENT = 0.5  # the correlation of two frames' edges, once the motion is undone
+NO_EDGES = np.zeros((0, 0), np.float32)
 
 
 class TinyTracker(BYTETracker):
@@ -25,6 +27,7 @@ class TinyTracker(BYTETracker):
     def reset(self) -> None:
         super().reset()
         self.gmc.reset_params()
+        self._edges = NO_EDGES
         thresholds = self.args.track_high_thresh, self.args.track_low_thresh, self.args.new_track_thresh
         self.tracks = Tracks(_assign, *thresholds, self.args.track_buffer)
 
@@ -43,12 +46,20 @@ class TinyTracker(BYTETracker):
         size_wh = (bgr.shape[1], bgr.shape[0])
         small = resize(bgr, Scale(zoom=min(MOTION_SIDE / max(size_wh), 1)).apply(size_wh))
         small = np.ascontiguousarray(small.reshape(*small.shape[:2], -1))
-        green = small[..., small.shape[2] // 2]
-        featureless = (cv2.absdiff(green[:, 2:], green[:, :-2]) > 12).mean() < LEAST_TEXTURE
-        if featureless or (self.gmc.prevFrame is not None and self.gmc.prevFrame.shape[:2] != green.shape):
+        green = small[..., small.shape[2] // 2].astype(np.float32)
+        before, self._edges = self._edges, green[:, 2:] - green[:, :-2]
+        textured = self._edges.size and (np.abs(self._edges) > 12).mean() >= LEAST_TEXTURE
+        if not textured or (before.size and before.shape != self._edges.shape):
             self.gmc.reset_params()
+            self._edges = NO_EDGES
             return None
         motion = np.array(self.gmc.apply(small), float)
+        if not before.size:
+            return None
+        # Glitter on water has edges too, but no motion brings one frame's onto the next one's.
+        moved = cv2.warpAffine(before, motion, before.shape[::-1])
+        if not np.vdot(moved, self._edges) > LEAST_AGREEMENT * np.linalg.norm(moved) * np.linalg.norm(self._edges):
+            return None
         motion[:, 2] *= size_wh[0] / small.shape[1]
         return motion
 

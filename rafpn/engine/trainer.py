@@ -1,8 +1,6 @@
 """Training on our windows, with our losses, ranked by the official score."""
 
-import math
 import random
-import time
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -10,11 +8,9 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from ultralytics.data import build_dataloader
 from ultralytics.engine import trainer as host_trainer
-from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.nn import tasks
 from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, colorstr
 from ultralytics.utils.torch_utils import unwrap_model
@@ -22,14 +18,14 @@ from ultralytics.utils.torch_utils import unwrap_model
 from rafpn.data.scale import round_up
 from rafpn.data.training_set import TrainingSet
 from rafpn.engine import host, imagenet
-from rafpn.engine.clock import Clock
 from rafpn.engine.criterion import make_criterion
 from rafpn.engine.datasets import Data
 from rafpn.engine.graphs import use_graphs
-from rafpn.engine.model import model_class
+from rafpn.engine.model_yaml import model_class
 from rafpn.engine.muon import Muon
 from rafpn.engine.precision import half_precision_works
 from rafpn.engine.settings import BASE, make_record
+from rafpn.engine.timed import TimedTrainer
 from rafpn.engine.training_data import DEFAULT_CROP, advise, build_training_set, keep_decoded
 from rafpn.engine.validation_set import Frames, ViewLoader
 from rafpn.engine.validator import Validator
@@ -40,18 +36,13 @@ from rafpn.nn.heads.base import OwnDetect
 GAINS = ("box", "cls", "dfl")
 
 
-class Trainer(DetectionTrainer):
-    epochs: int
-
+class Trainer(TimedTrainer):
     def __init__(self, cfg: Any = DEFAULT_CFG, overrides: dict[str, Any] | None = None, _callbacks: Any = None) -> None:
         super().__init__({**dict(cfg), **BASE}, overrides, _callbacks)
         host.tune_cpu(self.device)
         self.training_set: TrainingSet | None = None
         self.atlas: Tensor | None = None
-        self.clock: Clock | None = None
         self._imagenet_weights: str | None = None
-        self._seconds_before = 0.0  # of a run that is being resumed
-        self._chore_started: float | None = None
 
     def check_resume(self, overrides: dict[str, Any]) -> None:
         super().check_resume(overrides)
@@ -114,16 +105,6 @@ class Trainer(DetectionTrainer):
     def auto_batch(self) -> int:
         with patch.object(self.args, "imgsz", max(self.build_dataset(self.data["train"]).size_wh)):
             return super().auto_batch()
-
-    def _close_dataloader_mosaic(self) -> None:
-        dataset = self.train_loader.dataset
-        if dataset.augmentation.mosaic and not self.clock:
-            self._close_mosaic()
-
-    def _close_mosaic(self) -> None:
-        LOGGER.info("Closing mosaic")
-        dataset = self.train_loader.dataset
-        dataset.augmentation = replace(dataset.augmentation, mosaic=0.0, mixup=0.0)
 
     # Model and optimiser
 
@@ -200,82 +181,30 @@ class Trainer(DetectionTrainer):
         super().resume_training(ckpt)
         self.network.criterion = criterion
         self.train_loader.dataset.salt = self.start_epoch
-        if self.resume and ckpt:
-            self._seconds_before = ((ckpt.get("train_results") or {}).get("time") or [0.0])[-1]
         self.network.rafpn = getattr(self.ema.ema, "student_model", self.ema.ema).rafpn = make_record(dict(self.args))
-        if self.args.time:
-            self.clock = Clock(self.args.time * 3600)
-            self.epochs = max(self.epochs, self.start_epoch + 2)
-
-    def _setup_scheduler(self) -> None:
-        if self.clock:  # the host has guessed the number of epochs anew, and would stop there
-            self.epochs = self.args.epochs = max(self.epochs, self.epoch + 3)
-        super()._setup_scheduler()
-
-    def _get_warmup_iterations(self, num_batches: int) -> int:
-        self._steps = self.start_epoch * num_batches
-        return 0 if self.args.time else super()._get_warmup_iterations(num_batches)
 
     def run_callbacks(self, event: str) -> None:
         if event == "on_train_start":
-            self.train_time_start -= self._seconds_before
             alone = self.model is self.network  # graphs step aside for DDP, compilation and distillation
             use_graphs(self.network, self.device, self.args.fast and alone and not self.args.multi_scale)
-        elif event == "teardown" and isinstance(self.model, torch.nn.Module):
-            use_graphs(self.network, self.device, False)
         elif event == "on_train_epoch_start":
-            self._steps = self.epoch * len(self.train_loader)
-            self.network.criterion.progress = self.clock.share if self.clock else self.epoch / max(self.epochs - 1, 1)
-            self._maybe_close_mosaic()
-        elif event == "on_train_batch_start" and self.clock:
-            self._follow_clock(self.clock)
-        elif event == "on_fit_epoch_end" and self.clock and self._chore_started is not None:
-            self.clock.count_chore(self._read_clock() - self._chore_started)
-            self._chore_started = None
+            self.network.criterion.progress = self.progress
+        elif event == "teardown" and self.training_set:  # users keep the trainer, but have no use for this memory
+            use_graphs(self.network, self.device, False)
+            self.atlas = self.training_set.store.atlas = None
+            self.training_set.on_device = False
         super().run_callbacks(event)
 
-    def _read_clock(self) -> float:
-        """Seconds of training so far. All ranks take the first one's, or their learning rates would drift apart."""
-        seconds = [time.time() - self.train_time_start]
-        if RANK > -1:
-            dist.broadcast_object_list(seconds, 0)
-        return seconds[0]
-
-    def _follow_clock(self, clock: Clock) -> None:
-        clock.elapsed = self._read_clock()
-        self._steps += 1
-        args = self.args
-        warmth = clock.warmth(self._steps / len(self.train_loader), args.warmup_epochs)
-        self.accumulate = max(round(warmth * args.nbs / self.batch_size), 1)
-        for group in self.optimizer.param_groups:
-            start = args.warmup_bias_lr if group.get("param_group") == "bias" else 0.0
-            group["lr"] = start + warmth * (group["initial_lr"] * clock.rate(args.lrf, args.cos_lr) - start)
-            if "momentum" in group:
-                group["momentum"] = args.warmup_momentum + warmth * (args.momentum - args.warmup_momentum)
-
-    def _maybe_close_mosaic(self) -> None:
-        closing = self.clock and self.args.close_mosaic and self.clock.closes_mosaic(self.epoch, self.args.close_mosaic)
-        if closing and self.train_loader.dataset.augmentation.mosaic:
-            self._close_mosaic()
-            self.train_loader.reset()
-
-    def _chore_is_due(self) -> bool:
-        """Whether to validate and save after this epoch."""
-        if self.clock and self._chore_started is None and (self.stop or self.clock.allows_chore()):
-            self._chore_started = self.clock.elapsed
-        return not self.clock or self._chore_started is not None
-
-    def validate(self) -> tuple[dict[str, float] | None, float | None]:
-        if self.clock:
-            self.clock.elapsed = self._read_clock()
-            self.stop |= self.clock.share == 1
-        if self._chore_is_due():
-            return super().validate()
-        return dict.fromkeys(self.metrics or (), math.nan), None
+    def close_mosaic(self) -> bool:
+        dataset = self.train_loader.dataset
+        if was_open := bool(dataset.augmentation.mosaic):
+            LOGGER.info("Closing mosaic")
+            dataset.augmentation = replace(dataset.augmentation, mosaic=0.0, mixup=0.0)
+        return was_open
 
     def save_model(self) -> bool:
         """Write beside the checkpoints and rename, so that a kill in mid-write leaves the last good one."""
-        if self.clock and self.args.val and self._chore_started is None and not self.stop:
+        if not self.chores_are_due:
             return False
         drafts = {name: getattr(self, name).with_suffix(".part") for name in ("best", "last")}
         drafts["best"].unlink(missing_ok=True)

@@ -1,7 +1,9 @@
 """Turning a run's arguments into its training set, and telling the user what they imply."""
 
 import math
+from contextlib import suppress
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from rafpn.errors import InputError
 DEFAULT_CROP = 640  # where `zoom` leaves the window open
 VANISHING, COMFORTABLE = 2, 8  # an object's shorter side, in pixels
 DEVICE_SHARE, RAM_SHARE = 0.25, 0.4  # of the free memory that decoded images may take
+CGROUP_LIMITS = {"": ("/sys/fs/cgroup", "memory.max"), "memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes")}
 UNSUPPORTED = {
     "cutmix": "use mosaic, mixup or cropmix",
     "copy_paste": "it needs masks",
@@ -30,13 +33,11 @@ UNSUPPORTED = {
 def build_training_set(records: list[Record], args: Any, stride: int) -> TrainingSet:
     scale = scale_of(args)
     augmentation = {field.name: getattr(args, field.name) for field in fields(Augmentation)}
+    width, height = (round_up(side, stride) for side in np.max([scale.apply(r.size_wh) for r in records], 0))
     if args.crop:
-        size_wh = (round_up(args.crop, stride),) * 2
-    elif args.rect or not args.mosaic:  # the smallest window that holds every image
-        width, height = np.max([scale.apply(record.size_wh) for record in records], 0)
-        size_wh = (round_up(width, stride), round_up(height, stride))
-    else:
-        size_wh = scale.fit_wh
+        size_wh = (min(round_up(args.crop, stride), max(width, height)),) * 2
+    else:  # a mosaic fills a square. Single images take the smallest window that holds them all.
+        size_wh = (width, height) if args.rect or not args.mosaic else scale.fit_wh
     if args.rect:
         augmentation |= {"mosaic": 0.0, "mixup": 0.0}
     return TrainingSet(records, scale, size_wh, bool(args.crop), Augmentation(**augmentation))
@@ -46,7 +47,7 @@ def keep_decoded(dataset: TrainingSet, device: torch.device, ranks: int) -> Tens
     """Decode all images now, if they fit. Returns their atlas if that is on the training device."""
     store = dataset.store
     on_accelerator = device.type == "cuda" and store.bytes <= DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
-    if not on_accelerator and store.bytes * ranks > RAM_SHARE * psutil.virtual_memory().available:
+    if not on_accelerator and store.bytes * ranks > RAM_SHARE * free_ram():
         LOGGER.info(f"train: streaming the images, which would take {store.bytes / 2**30:.1f} GiB decoded")
         return None
     atlas = store.load_all(device if on_accelerator else torch.device("cpu"))
@@ -56,6 +57,18 @@ def keep_decoded(dataset: TrainingSet, device: torch.device, ranks: int) -> Tens
         return atlas
     store.atlas = atlas
     return None
+
+
+def free_ram() -> int:
+    """In bytes. A container or a cluster's job may be allowed far less than the machine has free."""
+    limits = [psutil.virtual_memory().available]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            root, name = CGROUP_LIMITS.get(controllers, ("", ""))
+            files = (Path(root + str(folder), name) for folder in (Path(group), *Path(group).parents) if name)
+            limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return min(limits)
 
 
 def advise(dataset: TrainingSet, args: Any) -> None:

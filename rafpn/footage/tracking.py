@@ -1,7 +1,7 @@
 """Following objects that move further than their own size from frame to frame.
 
-It keeps ByteTrack's two rounds (confident detections, then weak ones) but associates by centre distance, measured in
-each track's own uncertainty, where IoU would be zero. All tracks are rows of one array, so a crowd costs little.
+As in ByteTrack, weak detections carry a track on but start none. Association is by centre distance, measured in each
+track's own uncertainty, where IoU would be zero. All tracks are rows of one array, so a crowd costs little.
 
 Shapes: T tracks, D detections. Detections are rows of cx, cy, w, h, score, class.
 """
@@ -9,6 +9,9 @@ Shapes: T tracks, D detections. Detections are rows of cx, cy, w, h, score, clas
 from collections.abc import Callable
 
 import numpy as np
+import torch
+
+from rafpn.ops.boxes import box_iou, cxcywh_to_xyxy
 
 Assigner = Callable[[np.ndarray, float], np.ndarray]  # costs (T, D) and their limit, to pairs (M, 2)
 
@@ -19,6 +22,7 @@ TRACK = np.dtype(
         ("wh", float, 2),
         ("spread", float, 3),  # a Kalman filter's covariance on one axis: position, cross term, velocity
         ("id", int),  # 0 until it is confirmed
+        ("age", int),
         ("missed", int),
         ("label", int),
         ("votes", float),  # the label's lead over the others, summed over scores
@@ -26,8 +30,14 @@ TRACK = np.dtype(
     ]
 )
 SMALLEST_STEP = 12.0  # pixels a frame: the prior on a new track's speed, for objects smaller than this
+SAME_OBJECT_IOU = 0.5  # between two detections
+NEW_OBJECT_IOU = 0.3  # a detection that overlaps a track more starts none
 GATE = 3.5  # standard deviations
-COST_LIMIT = 16.0
+COST_LIMIT = 10.0
+WEAK_COST = 4.0  # of a weak detection, which may only carry a confirmed track on
+SIZE_STD = 0.18  # of the log of a side
+CONFIRMED_AFTER = 3  # sightings in a row. Any two boxes make a straight path; a third tests it.
+STEADY_PUSH, SHAKY_PUSH = 0.15, 0.4  # pixels a frame², with and without an estimate of the camera's motion
 VOTE_BIN, VOTE_REACH = 2.0, 64.0  # pixels
 
 
@@ -41,47 +51,48 @@ class Tracks:
         """Advance one frame, and return the confirmed tracks that were seen in it. `camera` is a (2, 3) affine map."""
         self.frames += 1
         scores = np.where((detections[:, 2:4] > 0).all(1), detections[:, 4], -1)
-        strong, weak = np.flatnonzero(scores >= self.high), np.flatnonzero((scores > self.low) & (scores < self.high))
-        self._predict()
-        if camera is not None:
-            self._follow_camera(camera, detections[strong, :2])
+        # NMS works class by class, so a car may also come as a van. One object gets one track.
+        a, b = _overlapping(detections[:, :4], detections[:, :4], SAME_OBJECT_IOU)
+        scores[a[(scores[b] > scores[a]) | ((scores[b] == scores[a]) & (b < a))]] = -1
+        strong = np.flatnonzero(scores >= self.high)
+        self._predict(STEADY_PUSH if camera is not None else SHAKY_PUSH)
+        steady = camera is not None and self._follow_camera(camera, detections[strong, :2])
         tracks = self.rows
         expected = tracks["centre"] + shared_shift(tracks["centre"][tracks["missed"] == 0], detections[strong, :2])
 
-        self._associate(np.arange(len(tracks)), strong, detections, expected)
-        self._associate(np.flatnonzero(self._just_lost() & (tracks["id"] > 0)), weak, detections, expected)
-        # A last chance for a track whose motion changed abruptly: it is as unsure of its speed as a new one.
-        swerved = np.flatnonzero(self._just_lost() & (tracks["id"] > 0))
-        calm = tracks["spread"][swerved]
-        tracks["spread"][swerved] += _step_prior(tracks["wh"][swerved])[:, None] ** 2
-        self._associate(swerved, np.setdiff1d(strong, tracks["detection"]), detections, expected, same_label=True)
-        unmatched = tracks["detection"][swerved] < 0
-        tracks["spread"][swerved[unmatched]] = calm[unmatched]
+        self._associate(np.arange(len(tracks)), np.flatnonzero(scores > self.low), detections, expected)
+        if not steady:
+            # The camera may have jerked unseen. A track that was just lost is as unsure of its speed as a new one.
+            lost = np.flatnonzero((tracks["detection"] < 0) & (tracks["missed"] == 0) & (tracks["id"] > 0))
+            calm = tracks["spread"][lost]
+            tracks["spread"][lost] += _step_prior(tracks["wh"][lost])[:, None] ** 2
+            self._associate(lost, np.setdiff1d(strong, tracks["detection"]), detections, expected, same_label=True)
+            unmatched = tracks["detection"][lost] < 0
+            tracks["spread"][lost[unmatched]] = calm[unmatched]
 
         self._correct(detections)
         alive = np.where(tracks["id"] > 0, tracks["missed"] <= self.patience, tracks["missed"] == 0)
+        known = np.hstack((tracks["centre"], tracks["wh"]))
         born = np.setdiff1d(strong[scores[strong] >= self.new], tracks["detection"])
+        born = np.delete(born, _overlapping(detections[born, :4], known[alive], NEW_OBJECT_IOU)[0])
         self.rows = tracks = np.concatenate((tracks[alive], _start(detections, born)))
-        seen_before = np.arange(len(tracks)) < alive.sum()
-        confirmed = np.flatnonzero((tracks["id"] == 0) & (seen_before | (self.frames == 1)))
+        tracks["age"] += 1
+        confirmed = np.flatnonzero((tracks["id"] == 0) & ((tracks["age"] >= CONFIRMED_AFTER) | (self.frames == 1)))
         tracks["id"][confirmed] = self.last_id + 1 + np.arange(len(confirmed))
         self.last_id += len(confirmed)
         return tracks[(tracks["id"] > 0) & (tracks["detection"] >= 0)]
 
-    def _just_lost(self) -> np.ndarray:
-        return (self.rows["detection"] < 0) & (self.rows["missed"] == 0)
-
-    def _predict(self) -> None:
+    def _predict(self, push_px: float) -> None:
         tracks = self.rows
         position, cross, speed = tracks["spread"].T
-        push = (0.4 + 0.02 * _size(tracks["wh"])) ** 2  # the variance of a frame's acceleration
+        push = (push_px * (1 + 0.05 * _size(tracks["wh"]))) ** 2  # the variance of a frame's acceleration
         tracks["spread"] = np.column_stack(
             (position + 2 * cross + speed + push / 4, cross + speed + push / 2, speed + push)
         )
         tracks["centre"] += tracks["velocity"]
         tracks["detection"] = -1
 
-    def _follow_camera(self, camera: np.ndarray, centres: np.ndarray) -> None:
+    def _follow_camera(self, camera: np.ndarray, centres: np.ndarray) -> bool:
         """Water and sky fool the estimate of the camera's motion, so it is dropped where the objects contradict it."""
         tracks, turn = self.rows, camera[:, :2].T
         moved = tracks["centre"] @ turn + camera[:, 2]
@@ -89,9 +100,10 @@ class Tracks:
         support = [
             (_squared_distances(x, centres).min(1, initial=np.inf) < radius**2).sum() for x in (moved, tracks["centre"])
         ]
-        if np.isfinite(moved).all() and support[0] >= 0.8 * support[1]:
+        if trusted := bool(np.isfinite(moved).all() and support[0] >= 0.8 * support[1]):
             tracks["centre"], tracks["velocity"] = moved, tracks["velocity"] @ turn
             tracks["wh"] *= np.sqrt(abs(np.linalg.det(turn))).clip(0.5, 2)
+        return trusted
 
     def _associate(
         self,
@@ -112,8 +124,9 @@ class Tracks:
         costs = (
             distances[t, d] / variance[t] / 2
             + np.log(variance / noise)[t]  # a sure track explains a detection better than a vague one
-            + (np.log(found[d, 2:4] / tracks["wh"][t]) ** 2).sum(1) / (2 * 0.25**2)
+            + (np.log(found[d, 2:4] / tracks["wh"][t]) ** 2).sum(1) / (2 * SIZE_STD**2)
             + other_label * (COST_LIMIT if same_label else 1.0)
+            + (found[d, 4] < self.high) * np.where(tracks["id"][t] > 0, WEAK_COST, COST_LIMIT)
         )
         t, d = self._cheapest(*(x[costs < COST_LIMIT] for x in (t, d, costs)))
         self.rows["detection"][rows[t]] = candidates[d]
@@ -173,6 +186,14 @@ def _start(detections: np.ndarray, rows: np.ndarray) -> np.ndarray:
     tracks["spread"][:, 0], tracks["spread"][:, 2] = _noise(found[:, 2:4]), _step_prior(found[:, 2:4]) ** 2
     tracks["detection"] = rows
     return tracks
+
+
+def _overlapping(a_cxcywh: np.ndarray, b_cxcywh: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of rows whose IoU is above `iou`."""
+    i, j = np.nonzero(_squared_distances(a_cxcywh[:, :2], b_cxcywh[:, :2]) < (a_cxcywh[:, 2:] ** 2).sum(1)[:, None])
+    a, b = (cxcywh_to_xyxy(torch.from_numpy(boxes)) for boxes in (a_cxcywh[i], b_cxcywh[j]))
+    above = box_iou(a, b).numpy() > iou
+    return i[above], j[above]
 
 
 def _size(wh: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from rafpn.engine.model_yaml import find_model_yaml, read_model_yaml
+from rafpn.engine.model_yaml import find_model_yaml, has_our_rows, read_model_yaml
 from rafpn.errors import InputError, near_matches
 from rafpn.files import bundled, peek_yaml
 
@@ -19,8 +19,6 @@ def patch(tasks: Any) -> None:
     @wraps(load_yaml)
     def yaml_model_load(path: str | Path) -> dict[str, Any]:
         from ultralytics.utils import ROOT
-
-        from rafpn.engine.rows import has_our_rows
 
         name = Path(path)
         if found := find_model_yaml(name):
@@ -38,19 +36,26 @@ def patch(tasks: Any) -> None:
 
     @wraps(parse)
     def parse_model(d: dict[str, Any], ch: int, verbose: bool = True) -> Any:
-        from rafpn.engine.rows import build_layers, has_our_rows
+        if not has_our_rows(d):
+            return parse(d, ch, verbose)
+        from rafpn.engine.rows import build_layers
 
-        return build_layers(d, ch, verbose, parse) if has_our_rows(d) else parse(d, ch, verbose)
+        return build_layers(d, ch, verbose, parse)
 
     @wraps(load_checkpoint)
-    def torch_safe_load(*args: Any, **kwargs: Any) -> Any:
-        import torch
-        from torchvision.models.resnet import Bottleneck
-
-        from rafpn.engine.model import RafpnModel
-        from rafpn.nn import STORED_CLASSES
-
-        torch.serialization.add_safe_globals([RafpnModel, Bottleneck, *STORED_CLASSES])
-        return load_checkpoint(*args, **kwargs)
+    def torch_safe_load(weight: Any, safe_only: bool | None = None) -> Any:
+        if tasks.SAFE_LOAD if safe_only is None else safe_only:
+            _trust_our_classes()
+        return load_checkpoint(weight, safe_only)
 
     tasks.yaml_model_load, tasks.parse_model, tasks.torch_safe_load = yaml_model_load, parse_model, torch_safe_load
+
+
+def _trust_our_classes() -> None:
+    import torch
+    from torchvision.models.resnet import Bottleneck
+
+    from rafpn.engine.model import RafpnModel
+    from rafpn.nn import STORED_CLASSES
+
+    torch.serialization.add_safe_globals([RafpnModel, Bottleneck, *STORED_CLASSES])

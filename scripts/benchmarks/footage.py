@@ -1,5 +1,6 @@
 """Video, tiles, tracking and memory."""
 
+import logging
 import os
 import tempfile
 from argparse import Namespace
@@ -46,6 +47,7 @@ def _sahi(weights: str, device: str, tile: int, conf: float) -> Callable[[np.nda
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 
+    logging.getLogger("sahi").setLevel(logging.ERROR)
     model = AutoDetectionModel.from_pretrained(
         "ultralytics", weights, confidence_threshold=conf, device=device, image_size=tile
     )
@@ -137,20 +139,20 @@ def tracking(args: Namespace) -> None:
         if len(patches) > 1:
             offsets.append(offsets[-1] + np.round(cv2.phaseCorrelate(patches[-2], patches[-1])[0]))
 
-    for stride in (1, 5):
-        results = []
-        for file in (TRACKER, checks.check_yaml(DEFAULT_CFG.tracker)):
-            config = IterableSimpleNamespace(**YAML.load(file))
-            tracker = TRACKER_MAP[config.tracker_type](config)
-            tracks: list[np.ndarray] = []
-            spent = seconds(lambda: tracks.extend(tracker.update(*frame) for frame in frames[::stride]))  # noqa: B023
-            results.append((*_switches(tracks, offsets[::stride]), 1000 * spent / len(tracks)))
-        ours, stock = results
-        work, name = f"pan-4k.mp4{f', every {stride}th frame' * (stride > 1)}", DEFAULT_CFG.tracker
-        for i, (what, unit) in enumerate(
-            (("id switches", "ids"), ("tracked boxes a frame", "boxes"), ("tracker's time a frame", "ms"))
-        ):
-            row(f"{work}: {what}", unit, ours[i], stock[i], name)
+    def measure(config: dict[str, Any]) -> tuple[int, float, float]:
+        tracker = TRACKER_MAP[config["tracker_type"]](IterableSimpleNamespace(**config))
+        tracks: list[np.ndarray] = []
+        spent = seconds(lambda: tracks.extend(tracker.update(*frame) for frame in frames))
+        return *_switches(tracks, offsets), 1000 * spent / len(tracks)
+
+    # Which detections a tracker takes on decides how hard its job is, so each also runs with the other's thresholds.
+    ours, stock = YAML.load(TRACKER), YAML.load(checks.check_yaml(DEFAULT_CFG.tracker))
+    keys = ("track_high_thresh", "track_low_thresh", "new_track_thresh")
+    for label, source in (("our thresholds", ours), ("its thresholds", stock)):
+        results = [measure(config | {key: source[key] for key in keys}) for config in (ours, stock)]
+        measures = (("id switches", "ids"), ("tracked boxes a frame", "boxes"), ("time a frame", "ms"))
+        for (what, unit), mine, theirs in zip(measures, *results):
+            row(f"pan-4k.mp4: {what}", unit, mine, theirs, f"{DEFAULT_CFG.tracker}, both with {label}")
 
 
 def _switches(tracks: list[np.ndarray], offsets: list[np.ndarray]) -> tuple[int, float]:

@@ -10,18 +10,16 @@ from typing import Any, TypeVar
 import psutil
 import torch
 import ultralytics
-from ultralytics.utils.torch_utils import get_cpu_info, select_device
+from ultralytics.utils.torch_utils import get_cpu_info
 
-from rafpn.engine.host import tune_cpu
+from rafpn.engine.host import select_tuned_device
 from rafpn.ops import gpu_paths
 
 T = TypeVar("T")
 
 
 def pick_device(name: str) -> torch.device:
-    device = select_device(name, verbose=False)
-    tune_cpu(device)
-    return device
+    return select_tuned_device(name, verbose=False)
 
 
 def describe(name: str) -> str:

@@ -83,3 +83,11 @@ def test_an_export_runs_where_rafpn_is_absent(trained):
         "person"
         in run("yolo", "predict", model="best.onnx", source=image, save=False, env={"RAFPN_DISABLE": "1"}).stdout
     )
+
+
+def test_int8_calibrates_on_our_reader_and_leaves_the_data_alone(trained):
+    before = sorted(trained[1].parent.glob("[il]*/**/*"))
+    model = YOLO(shutil.copy(trained[0], "best.pt"))
+    exported = YOLO(model.export(format="onnx", imgsz=256, quantize=8, data=trained[1]), task="detect")
+    assert sorted(trained[1].parent.glob("[il]*/**/*")) == before
+    assert exported.val(data=trained[1], plots=False).box.map50 > 0.5

@@ -154,14 +154,14 @@ def test_training_on_from_a_checkpoint_keeps_recipe_scale_and_anchors(scenes):
 
 def test_a_timed_run_follows_the_clock_and_validates_sparingly(scenes, monkeypatch):
     model, rates, mosaics = YOLO("yolo26n-rafpn.yaml"), [], []
-    monkeypatch.setattr("rafpn.engine.trainer.Trainer._read_clock", lambda _: float(len(rates)))  # a second a step
+    monkeypatch.setattr("rafpn.engine.timed.TimedTrainer._read_clock", lambda _: float(len(rates)))  # a second a step
 
     def note(trainer):
         rates.append(trainer.optimizer.param_groups[0]["lr"])
         mosaics.append(trainer.train_loader.dataset.augmentation.mosaic)
 
     model.add_callback("on_train_batch_end", note)
-    monkeypatch.setattr("rafpn.engine.trainer.Clock", lambda _: Clock(40))
+    monkeypatch.setattr("rafpn.engine.timed.Clock", lambda _: Clock(40))
     model.train(
         data=scenes, **(QUICK | {"imgsz": 96, "crop": 96, "batch": 2}), time=1, close_mosaic=10, project=Path.cwd()
     )

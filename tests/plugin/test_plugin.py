@@ -13,7 +13,10 @@ from ultralytics.models.yolo.detect import DetectionPredictor, DetectionValidato
 from ultralytics.nn.tasks import load_checkpoint
 
 from rafpn.engine import Predictor
+from rafpn.engine.model_yaml import has_our_rows
 from rafpn.errors import InputError
+from rafpn.files import peek_yaml
+from rafpn.plugin.calls import settings_for
 from support import QUICK, ROOT, run, write
 
 IMAGE = np.zeros((64, 96, 3), np.uint8)
@@ -103,3 +106,23 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         [python, "-c", "from rafpn.files import bundled; print(bundled('data'))"], env=environment, text=True
     )
     assert str(tmp_path / "env") in where
+
+
+def test_no_stock_yaml_is_taken_for_ours():
+    from ultralytics.utils import ROOT as HOST
+
+    model = YOLO("yolo26n.yaml")
+    assert not [file for file in (HOST / "cfg/models").rglob("*.yaml") if has_our_rows(peek_yaml(file))]
+    names = [name for file in (HOST / "cfg/datasets").glob("*.yaml") for name in (file.name, file)]
+    assert not [name for name in names if settings_for(model, "train", {"data": name}, None)]
+
+
+def test_a_stock_call_loads_none_of_our_network_code():
+    script = """
+import sys, numpy
+from ultralytics import YOLO
+YOLO("yolo26n.yaml").save("stock.pt")
+YOLO("stock.pt").predict(numpy.zeros((32, 32, 3), "uint8"), imgsz=32)
+print("rafpn.nn" in sys.modules)
+"""
+    assert run("python", "-c", script).stdout.split()[-1] == "False"

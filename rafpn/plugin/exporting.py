@@ -1,0 +1,54 @@
+"""Makes an export remember its checkpoint's scale."""
+
+import re
+from collections.abc import Callable
+from functools import partial, wraps
+from logging import LogRecord
+from typing import Any
+
+from rafpn.engine.settings import KEYS, make_record
+from rafpn.plugin.calls import settings_for
+
+
+def with_record(export: Callable[..., Any]) -> Callable[..., Any]:
+    """Here `imgsz` is only the size of the export's input."""
+
+    @wraps(export)
+    def call(self: Any, **kwargs: Any) -> Any:
+        size = {key: kwargs.pop(key) for key in kwargs.keys() & {"imgsz"}}
+        if (settings := settings_for(self, "export", kwargs, None)) is None:
+            return export(self, **kwargs, **size)
+
+        from unittest.mock import patch
+
+        from ultralytics.engine import exporter as host_exporter
+        from ultralytics.utils import DEFAULT_CFG_DICT, LOGGER
+
+        from rafpn.engine.calibration import calibration_loader
+        from rafpn.engine.host import select_tuned_device
+        from rafpn.footage.tiling import AUTOMATIC_TILE
+
+        record = make_record(DEFAULT_CFG_DICT | settings)
+        side = record["tile"] or record.get("imgsz") or AUTOMATIC_TILE
+        arguments = {"imgsz": side, "iou": record["iou"], "max_det": record["max_det"]} | kwargs | size
+
+        def prepare(exporter: Any) -> None:
+            exporter.metadata["rafpn"] = record
+            exporter.get_int8_calibration_dataloader = partial(calibration_loader, exporter, record)
+
+        self.add_callback("on_export_start", prepare)
+        LOGGER.addFilter(_drop_size_hint)
+        try:
+            with patch.object(host_exporter, "select_device", select_tuned_device):
+                return export(self, **{key: value for key, value in arguments.items() if key not in KEYS})
+        finally:
+            self.callbacks["on_export_start"].remove(prepare)
+            LOGGER.removeFilter(_drop_size_hint)
+
+    return call
+
+
+def _drop_size_hint(line: LogRecord) -> bool:
+    """The commands that the host suggests give the input's size as `imgsz`, which would change the scale."""
+    line.msg = re.sub(r"(yolo (?:predict|val) .*) imgsz=[\d,]+", r"\1", str(line.msg))
+    return True
