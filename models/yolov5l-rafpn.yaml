@@ -53,4 +53,5 @@ defaults:
   hsv_h: 0.015
   hsv_s: 0.7
   hsv_v: 0.4
+  deterministic: false # a CPU is repeatable either way; on a GPU it costs speed
   iou: 0.6

@@ -5,7 +5,7 @@ import pytest
 import torch
 from ultralytics import YOLO
 
-from support import ROOT, build
+from support import ROOT
 
 # The mean of each row of the output.
 EXPECTED = {
@@ -18,10 +18,8 @@ EXPECTED = {
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_checkpoint_and_its_yaml_give_the_same_output(name):
     image = torch.linspace(0, 40, 3 * 32 * 48).sin().abs().view(1, 3, 32, 48)
-    stored, rebuilt = (
-        YOLO(ROOT / f"tests/stored/{name}.pt"),
-        build(str(ROOT / f"tests/stored/{name}.yaml"), nc=1).eval(),
-    )
+    stored = YOLO(ROOT / f"tests/stored/{name}.pt")
+    rebuilt = YOLO(ROOT / f"tests/stored/{name}.yaml").model.eval()
     rebuilt.load_state_dict(stored.model.state_dict())
     for network in (stored.model, rebuilt):
         assert network(image)[0][0].mean(1).tolist() == pytest.approx(EXPECTED[name], rel=1e-3, abs=1e-4)

@@ -13,7 +13,7 @@ from ultralytics.data import build_dataloader
 from ultralytics.engine import trainer as host_trainer
 from ultralytics.nn import tasks
 from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, colorstr
-from ultralytics.utils.torch_utils import unwrap_model
+from ultralytics.utils.torch_utils import init_seeds, unwrap_model
 
 from rafpn.data.scale import round_up
 from rafpn.data.training_set import TrainingSet
@@ -40,6 +40,8 @@ class Trainer(TimedTrainer):
     def __init__(self, cfg: Any = DEFAULT_CFG, overrides: dict[str, Any] | None = None, _callbacks: Any = None) -> None:
         super().__init__({**dict(cfg), **BASE}, overrides, _callbacks)
         host.tune_cpu(self.device)
+        if self.device.type == "cpu":  # where being repeatable costs nothing
+            init_seeds(self.args.seed + 1 + RANK, deterministic=True)
         self.training_set: TrainingSet | None = None
         self.atlas: Tensor | None = None
         self._imagenet_weights: str | None = None

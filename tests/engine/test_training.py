@@ -161,7 +161,7 @@ def test_a_timed_run_follows_the_clock_and_validates_sparingly(scenes, monkeypat
         mosaics.append(trainer.train_loader.dataset.augmentation.mosaic)
 
     model.add_callback("on_train_batch_end", note)
-    monkeypatch.setattr("rafpn.engine.timed.Clock", lambda _: Clock(40))
+    monkeypatch.setattr("rafpn.engine.timed.Clock", lambda *_: Clock(40))
     model.train(
         data=scenes, **(QUICK | {"imgsz": 96, "crop": 96, "batch": 2}), time=1, close_mosaic=10, project=Path.cwd()
     )
