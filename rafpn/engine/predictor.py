@@ -19,6 +19,7 @@ from rafpn.errors import InputError
 from rafpn.footage.frames import Frame, batch_pixels, in_batches, to_input
 from rafpn.footage.selection import Selection
 from rafpn.footage.tiling import AUTOMATIC_TILE, Layout
+from rafpn.nn.heads.base import OwnDetect
 
 MOST_VIEWS = 16
 STRONG_SHRINKING = 3
@@ -50,6 +51,8 @@ class Predictor(PipelinedPredictor):
             self.args.agnostic_nms,
             end_to_end=self.model.end2end,
         )
+        if self.args.visualize and (self.args.tile or isinstance(self.model.model.model[-1], OwnDetect)):
+            raise InputError("visualize= needs whole frames and Ultralytics' own head. Use `rafpn heatmap`.")
         self._advice_given: set[str] = set()
         if self._tuned_for != (wanted := (self.args.fast, self.args.max_det, self.args.agnostic_nms)):
             with torch.inference_mode(False):

@@ -12,7 +12,7 @@ from torch import Tensor
 from ultralytics.data import build_dataloader
 from ultralytics.engine import trainer as host_trainer
 from ultralytics.nn import tasks
-from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, colorstr
+from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, YAML, colorstr
 from ultralytics.utils.torch_utils import init_seeds, unwrap_model
 
 from rafpn.data.scale import round_up
@@ -42,6 +42,8 @@ class Trainer(TimedTrainer):
         host.tune_cpu(self.device)
         if self.device.type == "cpu":  # where being repeatable costs nothing
             init_seeds(self.args.seed + 1 + RANK, deterministic=True)
+        if self.args.zoom and RANK in (-1, 0):  # so that `cfg=args.yaml` gives the scale once
+            YAML.save(self.save_dir / "args.yaml", dict(self.args) | {"imgsz": None})
         self.training_set: TrainingSet | None = None
         self.atlas: Tensor | None = None
         self._imagenet_weights: str | None = None

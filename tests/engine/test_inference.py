@@ -75,6 +75,8 @@ def test_reaching_the_cap_is_reported(model, image, log):
 
 def test_stock_arguments_still_work(model, image):
     assert set(model.predict(image, classes=1)[0].boxes.cls.tolist()) == {1}
+    with pytest.raises(InputError, match="rafpn heatmap"):
+        model.predict(image, visualize=True)
     assert model.embed(image)[0].ndim == 1
     assert len(model.predict(image, conf=0.999)[0]) == 0
 

@@ -205,3 +205,10 @@ def test_muon_equals_torchs_on_matrices_and_adamw_on_the_rest(layout):
             optimizer.step()
     for parameter, twin, first in zip(model.parameters(), twins, start):
         assert (parameter.reshape(twin.shape) - twin).norm() < 0.03 * (twin - first).norm()
+
+
+def test_a_runs_saved_arguments_repeat_it(scenes):
+    first = weights(train("yolo26n-rafpn.yaml", scenes, imgsz=None, zoom=0.5, crop=64).trainer.last)
+    again = YOLO("yolo26n-rafpn.yaml")
+    again.train(cfg="train/args.yaml")
+    torch.testing.assert_close(weights(again.trainer.last), first, atol=0, rtol=0)
