@@ -38,18 +38,18 @@ def settings_for(model: Any, mode: str, kwargs: Settings, worker: type | None) -
             if key not in ("model", "task", "mode", "cfg")
         }
     user |= kwargs
-    keys = [key for key in KEYS if key in user]
+    keys = [f"{key}=" for key in KEYS if key in user]
+    data_name = user.get("data") or (model.overrides.get("data") if mode == "val" else None)
+    data_file, data = _peek_data(data_name if mode in ("train", "val") else None)
     if not is_plain_detector(model) or (worker and not is_ours(worker)):
+        if (kind := str(data.get("format", "yolo")).lower()) != "yolo" and kind in FORMATS:
+            keys.append(f"format: {kind}")
         if keys:
-            raise InputError(
-                f"{keys[0]}= needs a YOLO detection model, and rafpn's own trainer, validator or predictor"
-            )
+            raise InputError(f"{keys[0]} needs a YOLO detection model, and rafpn's own trainer, validator or predictor")
         return None
 
     record = _record(model, user.get("resume") if mode == "train" else None)
     config = getattr(model.model, "yaml", {})
-    data_name = user.get("data") or (model.overrides.get("data") if mode == "val" else None)
-    data_file, data = _peek_data(data_name if mode in ("train", "val") else None)
     is_our_model = is_ours(type(model.model)) or "defaults" in config
     if not (keys or record or is_our_model or data_file):
         return None

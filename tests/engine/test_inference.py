@@ -8,7 +8,7 @@ import torch
 from ultralytics import YOLO
 
 from rafpn.errors import InputError
-from support import read, run, shared, write, write_image
+from support import benchmark_yaml, read, run, shared, write, write_image
 
 
 @pytest.fixture
@@ -97,3 +97,16 @@ def test_a_stock_checkpoint_finds_what_stock_prediction_finds():
     stock = model.predict(frame, imgsz=960)[0].boxes.data
     assert len(stock) > 5
     torch.testing.assert_close(model.predict(frame, zoom=1)[0].boxes.data, stock, atol=1e-2, rtol=0)
+
+
+def test_a_test_split_without_annotations_still_gives_a_submission(log):
+    write_image("V/VisDrone2019-DET-test-dev/images/a.jpg")
+    data = benchmark_yaml("visdrone2019", "V")
+    metrics = val(YOLO("yolo26n-rafpn.yaml"), data=data, split="test", imgsz=64, save_json=True, plots=True, conf=1e-9)
+    assert "nothing to score" in log.text
+    assert metrics.fitness == 0
+    assert Path("val/visdrone/a.txt").read_text().splitlines()[0].endswith(",-1,-1")
+
+
+def test_a_model_that_finds_nothing_scores_zero(model):
+    assert val(model, conf=1.0, plots=True, save_json=True, save_txt=True).results_dict["metrics/coco_AP"] == 0

@@ -86,6 +86,8 @@ def test_a_misspelt_data_name_lists_the_near_match():
 def test_our_keys_are_refused_where_nothing_would_read_them(scenes):
     with pytest.raises(InputError, match="tile= needs a YOLO detection model"):
         YOLO("yolo26n-seg.yaml").predict(IMAGE, tile=64)
+    with pytest.raises(InputError, match="format: visdrone needs"):
+        YOLO("yolo26n-seg.yaml").train(data="visdrone2019.yaml")
     with pytest.raises(InputError, match="zoom= needs"):
         YOLO("yolo26n.yaml").val(DetectionValidator, data=scenes, zoom=1)
 
