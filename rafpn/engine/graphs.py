@@ -1,7 +1,6 @@
 """CUDA graphs over a model's backbone and neck, whose hundreds of small kernels bound a small batch.
 
-The head and the loss stay eager. Their shapes follow the labels or the proposals, and they never wait for the device,
-so the host queues them while the graph still runs.
+The head and the loss stay eager. Their shapes follow the labels or the proposals.
 """
 
 from collections import Counter

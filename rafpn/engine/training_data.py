@@ -18,6 +18,7 @@ from rafpn.data.training_set import TrainingSet
 from rafpn.data.windows import Augmentation
 from rafpn.engine.host import scale_of
 from rafpn.errors import InputError
+from rafpn.ops import gpu_paths
 
 DEFAULT_CROP = 640  # where `zoom` leaves the window open
 VANISHING, COMFORTABLE = 2, 8  # an object's shorter side, in pixels
@@ -46,7 +47,8 @@ def build_training_set(records: list[Record], args: Any, stride: int) -> Trainin
 def keep_decoded(dataset: TrainingSet, device: torch.device, ranks: int) -> Tensor | None:
     """Decode all images now, if they fit. Returns their atlas if that is on the training device."""
     store = dataset.store
-    on_accelerator = device.type == "cuda" and store.bytes <= DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
+    may_use_gpu = device.type == "cuda" and gpu_paths.enabled()
+    on_accelerator = may_use_gpu and store.bytes <= DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
     if not on_accelerator and store.bytes * ranks > RAM_SHARE * free_ram():
         LOGGER.info(f"train: streaming the images, which would take {store.bytes / 2**30:.1f} GiB decoded")
         return None

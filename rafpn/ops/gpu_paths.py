@@ -1,4 +1,4 @@
-"""The switch for the paths that exist only on a GPU: Triton kernels and CUDA graphs."""
+"""The switch for the paths that exist only on a GPU: Triton kernels, CUDA graphs and images kept there."""
 
 import os
 from importlib.util import find_spec
