@@ -63,5 +63,6 @@ def cpu_window_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tenso
     heads, tokens, _ = bias.shape
     channels = q.shape[2]
     q, k, v = (x.transpose(1, 2).reshape(-1, heads, channels // heads, tokens) for x in (q, k, v))
-    weights = (k.transpose(2, 3) @ q + bias.transpose(1, 2).to(q.dtype).contiguous()).softmax(2)
+    logits = k.transpose(2, 3) @ q + bias.transpose(1, 2).to(q.dtype).contiguous()
+    weights = logits.float().softmax(2)  # in bfloat16, rows this short miss PyTorch's vector code
     return (v @ weights.to(v.dtype)).reshape(-1, channels, tokens).transpose(1, 2)
