@@ -20,8 +20,13 @@ CLEAR_BEST = 0.8  # a match counts if it is this much nearer than the next
 
 
 class Features(NamedTuple):
+    """Best first, in such a way that the first few cover the photo."""
+
     pixels: np.ndarray  # (F,) x plus i times y, in the photo
     descriptors: np.ndarray  # (F, 32) bytes
+
+    def best(self, count: int) -> "Features":
+        return Features(self.pixels[:count], self.descriptors[:count])
 
 
 NO_FEATURES = Features(np.zeros(0, np.complex64), np.zeros((0, DESCRIPTOR_BITS // 8), np.uint8))
@@ -54,11 +59,13 @@ def find_features(bgr: np.ndarray, camera: Cameras) -> Features:
     orb = cv2.ORB_create(
         6 * MOST_FEATURES, 1.3, nlevels=4, edgeThreshold=BORDER, scoreType=cv2.ORB_FAST_SCORE, fastThreshold=6
     )
-    corners, descriptors = orb.compute(canvas, _spread_out(orb.detect(canvas, mask)))
+    candidates = orb.detect(canvas, mask)
+    corners, descriptors = orb.compute(canvas, [candidates[index] for index in _spread_out(candidates)])
     if not corners:
         return NO_FEATURES
     x, y = cv2.perspectiveTransform(cv2.KeyPoint_convert(corners)[None], np.linalg.inv(to_above))[0].T
-    return Features(x + 1j * y, descriptors)
+    order = _spread_out(corners)  # ORB has sorted them by size
+    return Features((x + 1j * y)[order], descriptors[order])
 
 
 def match_features(first: Features, second: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -80,15 +87,15 @@ def as_xy(values: np.ndarray) -> np.ndarray:
     return np.stack((values.real, values.imag), -1)
 
 
-def _spread_out(corners: list[cv2.KeyPoint]) -> list[cv2.KeyPoint]:
-    """The strongest of each cell, then the second strongest of each, and so on."""
+def _spread_out(corners: list[cv2.KeyPoint]) -> list[int]:
+    """The indices of the strongest of each cell, then the second strongest of each, and so on."""
     if not corners:
         return []
     column, row = (cv2.KeyPoint_convert(corners) // np.sqrt(PIXELS / CELLS)).T
     cells = row * (column.max() + 1) + column
     order = np.lexsort(([-corner.response for corner in corners], cells))
     rank_in_cell = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    return [corners[index] for index in order[rank_in_cell.argsort(kind="stable")[:MOST_FEATURES]]]
+    return order[rank_in_cell.argsort(kind="stable")[:MOST_FEATURES]].tolist()
 
 
 def _signs(descriptors: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ NEAREST = 48  # photos, among which a photo's neighbours are chosen
 SECTORS = 6  # it takes the nearest in each direction, and so finds the next line however dense its own is
 TIES = 32  # kept for each pair
 LEAST_TIES = 12
+FEW_FEATURES = 320  # match in a sixth of the time, and on most ground give all the ties that are kept
 TOLERANCE = 0.025  # radians, between a tie and where a shift, turn and scaling of the other photo puts it
 MOST_SCALING = 3
 GPS_SLACK = 4  # standard deviations
@@ -58,8 +59,13 @@ def overlapping_pairs(cameras: Cameras) -> set[tuple[int, int]]:
 
 def link(cameras: Cameras, pair: tuple[int, int], first: Features, second: Features) -> Link | None:
     """None unless enough matches agree on one placing that GPS allows."""
+    quick = _link(cameras, pair, first.best(FEW_FEATURES), second.best(FEW_FEATURES), TIES)
+    return quick or _link(cameras, pair, first, second, LEAST_TIES)
+
+
+def _link(cameras: Cameras, pair: tuple[int, int], first: Features, second: Features, least_ties: int) -> Link | None:
     pixels = np.stack(match_features(first, second))
-    if pixels.shape[1] < LEAST_TIES:
+    if pixels.shape[1] < least_ties:
         return None
     both = cameras[list(pair)]
     rays = both.rays(pixels)
@@ -71,7 +77,7 @@ def link(cameras: Cameras, pair: tuple[int, int], first: Features, second: Featu
         return None
     turn, baseline = matrix[0, ::2] + 1j * matrix[1, ::2]
     misses = rays.ground[0] - (turn * rays.ground[1] + baseline)
-    if (np.abs(misses) < tolerance).sum() < LEAST_TIES or not _is_plausible(both, turn, baseline):
+    if (np.abs(misses) < tolerance).sum() < least_ties or not _is_plausible(both, turn, baseline):
         return None
     # What is higher or lower than the rest, as the ground is beside trees, is off along the baseline only.
     misses = misses * np.exp(-1j * np.angle(baseline))
