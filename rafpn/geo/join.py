@@ -18,6 +18,7 @@ MOST_SIZE_RATIO = 2.0  # between sightings of one object under two classes
 # A distance costs up to 1. So a weak second box, or a box of another class, never takes the place of the right one.
 WEAK_COST = 1.0
 OTHER_CLASS_COST = 0.5
+PARALLAX_COST = 0.05  # views from one side are joined first, and then tell the object's height
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Groups(NamedTuple):
 
     points: np.ndarray
     leans: np.ndarray
+    spreads: np.ndarray  # the sum of the squared differences of its leans from their mean
+    heights: np.ndarray  # at which its rays come closest
     sizes: np.ndarray
     tolerances: np.ndarray
     errors: np.ndarray
@@ -48,8 +51,8 @@ class Groups(NamedTuple):
     is_weak: np.ndarray
 
 
-# For pairs of groups: their distance as a share of the most that is allowed.
-Distance = Callable[[Groups, np.ndarray, np.ndarray], np.ndarray]
+# For pairs of groups: their distance as a share of the most that is allowed, and the cost that ranks them.
+Distance = Callable[[Groups, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def join(marks: Marks) -> np.ndarray:
@@ -62,22 +65,39 @@ def join(marks: Marks) -> np.ndarray:
     return labels
 
 
-def _in_block(groups: Groups, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _in_block(groups: Groups, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From opposite sides, the rays to two neighbours also meet, but not at the height that each group's own do."""
     gaps = groups.points[a] - groups.points[b]
     parallax = groups.leans[a] - groups.leans[b]
-    heights = (gaps * parallax).sum(1) / ((parallax**2).sum(1) + 1e-9)
-    distances = np.linalg.norm(gaps - heights.clip(0, OBJECT_HEIGHT)[:, None] * parallax, axis=1)
-    is_alike = np.abs(np.log(groups.sizes[a] / groups.sizes[b])) < np.log(MOST_SIZE_RATIO)
-    is_possible = (groups.blocks[a] == groups.blocks[b]) & (is_alike | (groups.classes[a] == groups.classes[b]))
-    return np.where(is_possible, distances / np.maximum(groups.tolerances[a], groups.tolerances[b]), np.inf)
+    spreads = (parallax**2).sum(1)
+    heights = _heights((gaps * parallax).sum(1), spreads)
+    distances = np.linalg.norm(gaps - heights[:, None] * parallax, axis=1)
+    tolerances = np.maximum(groups.tolerances[a], groups.tolerances[b])
+    is_alike = _is_alike(groups, a, b) | (groups.classes[a] == groups.classes[b])
+    is_possible = (groups.blocks[a] == groups.blocks[b]) & is_alike
+
+    all_spreads = np.stack((spreads, groups.spreads[a], groups.spreads[b]))
+    all_heights = np.stack((heights, groups.heights[a], groups.heights[b]))
+    common_heights = _heights((all_spreads * all_heights).sum(0), all_spreads.sum(0))
+    misses = np.sqrt(distances**2 + (all_spreads * (all_heights - common_heights) ** 2).sum(0))
+    return np.where(is_possible, distances / tolerances, np.inf), misses / tolerances + PARALLAX_COST * np.sqrt(spreads)
 
 
-def _between_blocks(groups: Groups, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _between_blocks(groups: Groups, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distances = np.linalg.norm(groups.points[a] - groups.points[b], axis=1)
     shares = distances / np.maximum(groups.errors[a], groups.errors[b])
     is_same_spot = distances < np.minimum(groups.tolerances[a], groups.tolerances[b])
-    is_alike = np.abs(np.log(groups.sizes[a] / groups.sizes[b])) < np.log(MOST_SIZE_RATIO)
-    return np.where((groups.classes[a] == groups.classes[b]) | (is_same_spot & is_alike), shares, np.inf)
+    is_possible = (groups.classes[a] == groups.classes[b]) | (is_same_spot & _is_alike(groups, a, b))
+    return np.where(is_possible, shares, np.inf), shares
+
+
+def _is_alike(groups: Groups, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.abs(np.log(groups.sizes[a] / groups.sizes[b])) < np.log(MOST_SIZE_RATIO)
+
+
+def _heights(products: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """By least squares, from the sums of offset times parallax, and of parallax squared."""
+    return (products / (spreads + 1e-9)).clip(0, OBJECT_HEIGHT)
 
 
 def _joined_once(marks: Marks, distance: Distance, exclusive: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -89,10 +109,10 @@ def _joined_once(marks: Marks, distance: Distance, exclusive: np.ndarray, labels
     _, nearest = KDTree(groups.points[placed]).query(groups.points[placed], min(NEAREST + 1, len(placed)))
     a = np.repeat(placed, nearest.shape[1])
     b = placed[nearest.ravel()]
-    shares = distance(groups, a, b)
+    shares, costs = distance(groups, a, b)
     is_near = (shares < 1) & (a != b)
-    a, b, shares = a[is_near], b[is_near], shares[is_near]
-    costs = shares + OTHER_CLASS_COST * (groups.classes[a] != groups.classes[b])
+    a, b, costs = a[is_near], b[is_near], costs[is_near]
+    costs += OTHER_CLASS_COST * (groups.classes[a] != groups.classes[b])
     costs += WEAK_COST * (groups.is_weak[a] | groups.is_weak[b])
 
     seen_in: list[set[int]] = [set() for _ in groups.points]
@@ -118,9 +138,15 @@ def _averaged(marks: Marks, labels: np.ndarray) -> Groups:
     def mean(values: np.ndarray) -> np.ndarray:
         return np.bincount(labels, values) / counts
 
+    points = np.column_stack([mean(axis) for axis in marks.points.T])
+    leans = np.column_stack([mean(axis) for axis in marks.leans.T])
+    parallax = marks.leans - leans[labels]
+    spreads = np.bincount(labels, (parallax**2).sum(1))
     return Groups(
-        points=np.column_stack([mean(axis) for axis in marks.points.T]),
-        leans=np.column_stack([mean(axis) for axis in marks.leans.T]),
+        points=points,
+        leans=leans,
+        spreads=spreads,
+        heights=_heights(np.bincount(labels, ((marks.points - points[labels]) * parallax).sum(1)), spreads),
         sizes=mean(marks.sizes),
         tolerances=mean(marks.tolerances),
         errors=mean(marks.errors),

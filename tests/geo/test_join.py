@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 from rafpn.geo.join import Marks, join
 
 
-def joined(east, views, **given):
+def joined(east, views, north=0.0, **given):
     """Sightings along a line, by default of one block and class. The result numbers objects as they first appear."""
     count = len(east)
     usual = {"sizes": 3.0, "tolerances": 2.0, "errors": 7.0, "blocks": 0, "classes": 0, "is_weak": False, "leans": 0.0}
     values = {name: np.broadcast_to(value, count) for name, value in (usual | given).items()}
     values["leans"] = np.outer(values["leans"], (1, 0, 0))
-    labels = join(Marks(points=np.outer(east, (1.0, 0, 0)), views=np.array(views), **values)).tolist()
+    points = np.column_stack(np.broadcast_arrays(east, north, 0.0))
+    labels = join(Marks(points=points, views=np.array(views), **values)).tolist()
     return [list(dict.fromkeys(labels)).index(label) for label in labels]
 
 
@@ -37,6 +38,14 @@ def test_a_standing_person_is_one_from_opposite_sides():
     from_both_sides = {"views": [0, 1], "leans": [1.5, -1.5], "tolerances": 1.0}
     assert joined([1.4, -1.4], **from_both_sides) == [0, 0]
     assert joined([-1.4, 1.4], **from_both_sides) == [0, 1]  # that would be below the ground
+
+
+def test_neighbours_whose_rays_cross_from_opposite_sides_stay_apart():
+    """A ray to the first from the east passes through those to the second from the west, 0.6 m up."""
+    east = [3.1, 3.1, 3.1, 0, 0.1, 0.1, 3, 3]
+    leans = [2, 2.5, 3, -2.5, 2, 2.5, -2, -3]
+    aside = [0, 0, 0, 0, 0.2, 0.2, 0.2, 0.2]
+    assert joined(east, [0, 1, 2, 3, 0, 1, 4, 3], north=aside, leans=leans) == [0, 0, 0, 1, 1, 1, 0, 0]
 
 
 def test_hundreds_of_photos_from_one_spot_give_each_object_once():
