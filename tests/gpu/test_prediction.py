@@ -9,6 +9,7 @@ from ultralytics import YOLO
 from on_gpu import CUDA, IS_PRETEND, our_waits
 from rafpn.inference import postprocess
 from rafpn.inference.postprocess import Postprocessor
+from rafpn.inference.zoom import LearntSizes
 from rafpn.ops import nms
 from rafpn.ops.boxes import box_iou
 from support import random_boxes
@@ -71,10 +72,10 @@ def test_the_waits_of_a_frame_do_not_grow_with_its_tiles(trained, photo):
         assert counts[0].total() == WAITS_PER_FRAME
 
 
-def test_choosing_the_scale_waits_for_one_more_selection_a_pass(trained, photo):
-    wide = np.pad(photo, ((0, 64), (0, 512), (0, 0)), constant_values=90)
+def test_choosing_the_scale_waits_for_one_more_selection_a_pass(trained, photo, monkeypatch):
+    monkeypatch.setattr(LearntSizes, "better_zoom", lambda *_: 1.25)  # two passes, whatever the model has learnt
     with our_waits() as waits:
-        YOLO(trained[0]).predict(wide, device=0, zoom="auto")
+        YOLO(trained[0]).predict(photo, device=0, zoom="auto")
     assert waits.pop("_probe") == 2
     if IS_PRETEND:
         assert waits.total() == 3 * WAITS_PER_FRAME
