@@ -14,6 +14,7 @@ MOST_THREADS = 8
 # From malloc.h
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+M_ARENA_MAX = -8
 
 
 def thread_count() -> int:
@@ -35,3 +36,4 @@ def tune_cpu(threads: int) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 2**28)
         mallopt(M_TRIM_THRESHOLD, 2**30)
+        mallopt(M_ARENA_MAX, 1)  # or each new thread would pay that again, for a heap of its own
