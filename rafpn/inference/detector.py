@@ -88,6 +88,10 @@ class TiledDetector:
 
     def select(self, candidates: Candidates) -> Tensor:
         """The detections, on the network's device."""
+        job = partial(self._select, candidates)
+        return self.scheduler.beside(job) if self.scheduler else job()
+
+    def _select(self, candidates: Candidates) -> Tensor:
         searched = [found for found in candidates.per_view if found is not None]
         device = searched[0].device if searched else self.input_format.device
         selected = iter(self.postprocessor.in_views(searched) if searched else [])

@@ -35,6 +35,10 @@ class Scheduler(Protocol):
         """`job` runs the network on `pixels`. None leaves it to the caller. `alone` says that no other is coming."""
         ...
 
+    def beside(self, job: Callable[[], T]) -> T:
+        """The result of a small job in PyTorch, run so that it takes one core at most from the passes."""
+        ...
+
 
 def started_ahead(
     batches: Iterable[ViewBatch], job: Callable[[ViewBatch], T], scheduler: Scheduler | None

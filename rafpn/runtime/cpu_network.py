@@ -53,6 +53,7 @@ class CpuNetwork:
         self._fixed_sizes: set[Size] = set()
         self._most_fixed_sizes = MOST_FIXED_SIZES
         self._pool: ThreadPoolExecutor | None = None
+        self._helper: ThreadPoolExecutor | None = None
         self._running: list[Future[Any]] = []
 
     def __call__(self, pixels: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -105,6 +106,11 @@ class CpuNetwork:
         self._running = [future for future in self._running if not future.done()] + [started]
         return started
 
+    def beside(self, job: Callable[[], T]) -> T:
+        if not self._helper or self._needs_pytorch:
+            return job()
+        return self._helper.submit(_work_on, job, side_by_side=False).result()
+
     def _work(self, size_wh: Size) -> int:
         return round(math.prod(size_wh) * self._work_per_pixel)
 
@@ -128,7 +134,9 @@ class CpuNetwork:
             LOGGER.debug(str(error))
             return
         if self.threads > 1:
-            self._pool = ThreadPoolExecutor(self.threads, "rafpn-network", partial(_use_one_thread, threading.Lock()))
+            set_up = partial(_use_one_thread, threading.Lock())
+            self._pool = ThreadPoolExecutor(self.threads, "rafpn-network", set_up)
+            self._helper = ThreadPoolExecutor(1, "rafpn-select", set_up)
 
 
 def _use_one_thread(lock: threading.Lock) -> None:
