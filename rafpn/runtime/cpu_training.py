@@ -1,4 +1,4 @@
-"""Faster training steps on a CPU: bfloat16 where the processor has it, and our depthwise backward pass."""
+"""Faster and leaner training steps on a CPU: bfloat16 where the processor has it, and our own backward passes."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from ultralytics.nn.modules import Conv
 
 from rafpn.ops.depthwise import depthwise_conv
+from rafpn.ops.norm_silu import norm_and_silu
 
 
 def has_native_bfloat16() -> bool:
@@ -20,8 +22,11 @@ def has_native_bfloat16() -> bool:
 def tuned_for_cpu_training(network: Any, bfloat16: bool) -> Iterator[None]:
     """Changes this very object, which must not be saved meanwhile. Weights, losses and coordinates stay float32."""
     depthwise = [module for module in network.modules() if _is_plain_depthwise(module)]
+    blocks = [module for module in network.modules() if _has_plain_norm_and_silu(module)]
     for conv in depthwise:
         conv.__class__ = _DepthwiseConv2d
+    for block in blocks:
+        block.__class__ = _LeanConv
     if bfloat16:
         network._predict_once = partial(_in_bfloat16, network._predict_once)
     try:
@@ -30,6 +35,8 @@ def tuned_for_cpu_training(network: Any, bfloat16: bool) -> Iterator[None]:
         vars(network).pop("_predict_once", None)
         for conv in depthwise:
             conv.__class__ = nn.Conv2d
+        for block in blocks:
+            block.__class__ = Conv
 
 
 def _in_bfloat16(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -60,3 +67,15 @@ def _is_plain_depthwise(conv: Any) -> bool:
     is_square = conv.kernel_size == (side, side) and conv.stride == (stride, stride) and conv.dilation == (1, 1)
     keeps_size = side % 2 == 1 and conv.padding == (side // 2, side // 2) and conv.padding_mode == "zeros"
     return is_square and keeps_size and side > 1
+
+
+class _LeanConv(Conv):
+    def forward(self, x: Tensor) -> Tensor:
+        return norm_and_silu(self.conv(x), self.bn) if self.bn.training else super().forward(x)
+
+
+def _has_plain_norm_and_silu(block: Any) -> bool:
+    if type(block) is not Conv or type(block.act) is not nn.SiLU:
+        return False
+    norm = getattr(block, "bn", None)
+    return type(norm) is nn.BatchNorm2d and norm.affine and norm.track_running_stats and norm.momentum is not None
