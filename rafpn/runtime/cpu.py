@@ -12,6 +12,7 @@ from rafpn.media.threads import usable_cpus
 
 MOST_THREADS = 8
 # From malloc.h
+M_MXFAST = 1
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
 M_ARENA_MAX = -8
@@ -31,9 +32,20 @@ def thread_count() -> int:
 def tune_cpu(threads: int) -> None:
     """Set the threads, and reuse memory for the rest of the process."""
     torch.set_num_threads(threads)
-    if platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         # glibc hands each large feature map back to the system, and the next layer pays to have its pages zeroed.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 2**28)
         mallopt(M_TRIM_THRESHOLD, 2**30)
         mallopt(M_ARENA_MAX, 1)  # or each new thread would pay that again, for a heap of its own
+        mallopt(M_MXFAST, 0)  # small freed blocks would keep the large ones beside them from joining
+
+
+def release_freed_memory() -> None:
+    """Hand back what `tune_cpu` has kept."""
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

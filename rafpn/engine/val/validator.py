@@ -36,6 +36,7 @@ from rafpn.metrics import PROTOCOLS
 from rafpn.metrics.report import full_report, headline
 from rafpn.metrics.thresholds import USUAL_THRESHOLD, OperatingCurves
 from rafpn.ops.nms import suppress
+from rafpn.runtime.cpu import release_freed_memory
 from rafpn.runtime.cpu_network import CpuNetwork
 from rafpn.settings import BASE
 
@@ -66,6 +67,7 @@ class Validator(DetectionValidator):
 
     def _validate(self, trainer: Any, model: Any, **kwargs: Any) -> Any:
         if trainer is not None:
+            release_freed_memory()  # what training has left is in pieces too small for whole frames
             return super().__call__(trainer, model, **kwargs)
         if self.data is None:
             self.use(DataConfig(self.args, [self.args.split], self.save_dir))
