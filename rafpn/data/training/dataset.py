@@ -81,11 +81,6 @@ class TrainingSet(torch.utils.data.Dataset):
         batches = (collate_labels([(s.boxes_xyxy, s.classes)], r.size_wh) for s, r in zip(self.sources, self.records))
         return [{"cls": batch["cls"].numpy(), "bboxes": batch["bboxes"].numpy()} for batch in batches]
 
-    def object_sizes(self) -> np.ndarray:
-        """Width and height (N, 2) of every object, at the training scale."""
-        boxes = np.concatenate([s.boxes_xyxy[s.classes != ANY_CLASS] * s.ratio for s in self.sources])
-        return boxes[:, 2:] - boxes[:, :2]
-
     def __getitem__(self, index: int) -> Sample:
         rng = np.random.default_rng((np.random.randint(2**31), self.seed_offset))
         first = self._image_at((index + rng.random()) / len(self))

@@ -73,14 +73,15 @@ def free_ram() -> int:
     return min(limits)
 
 
-def advise(dataset: TrainingSet, args: Any) -> None:
+def advise(dataset: TrainingSet, object_wh: np.ndarray, args: Any) -> None:
+    """`object_wh` is (N, 2), at the training scale."""
     for key, reason in UNSUPPORTED.items():
         if getattr(args, key, None):
             LOGGER.warning(f"{key}= has no effect in rafpn's training: {reason}.")
     if args.cache == "disk":
         LOGGER.warning("cache=disk acts as cache=True: rafpn writes nothing into a data set.")
 
-    sides = dataset.object_sizes().min(1)
+    sides = object_wh.min(1)
     if vanishing := int((sides <= VANISHING).sum()):
         ratio = float(np.median([source.ratio for source in dataset.sources]))
         needed = math.ceil(4 * ratio * COMFORTABLE / np.median(sides[sides <= VANISHING])) / 4

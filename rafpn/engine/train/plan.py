@@ -32,9 +32,9 @@ def settle_scale(args: Any, labels: LabelSizes) -> None:
         args.imgsz = round_up(np.median(labels.frame_sides) * args.zoom, STRIDE)
 
 
-def settle_length(args: Any, dataset: TrainingSet) -> None:
+def settle_length(args: Any, dataset: TrainingSet, objects: int) -> None:
     """Set the epochs of `epochs=auto`."""
-    pixels = max(PIXELS_PER_ROOT_OBJECT * math.sqrt(len(dataset.object_sizes())), LEAST_PIXELS)
+    pixels = max(PIXELS_PER_ROOT_OBJECT * math.sqrt(objects), LEAST_PIXELS)
     args.epochs = max(round(pixels / (len(dataset) * math.prod(dataset.size_wh))), 1)
     args.warmup_epochs = WARMUP_SHARE * args.epochs if args.warmup_epochs else 0
 

@@ -6,6 +6,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from ultralytics.data import build_dataloader
@@ -21,7 +22,7 @@ from rafpn.engine.model.config import model_class
 from rafpn.engine.model.criterion import make_criterion
 from rafpn.engine.model.distillation import Distillation
 from rafpn.engine.offline import without_downloads
-from rafpn.engine.options import Options
+from rafpn.engine.options import Options, scale_of
 from rafpn.engine.overrides import standing_in, temporarily
 from rafpn.engine.train.autobatch import fit_batch
 from rafpn.engine.train.data import advise, build_training_set, keep_decoded
@@ -52,6 +53,7 @@ class Trainer(ScheduledTrainer):
             del given["epochs"]
         self._scale_is_auto = given.get("zoom") == AUTO
         super().__init__({**dict(cfg), **BASE}, given, _callbacks)
+        self._runtimes: dict[torch.device, Runtime] = {}
         self.runtime.prepare_process()
         if self.device.type == "cpu":  # where being repeatable costs nothing
             init_seeds(self.args.seed + 1 + RANK, deterministic=True)
@@ -73,7 +75,9 @@ class Trainer(ScheduledTrainer):
     @property
     def runtime(self) -> Runtime:
         """Made on demand, since each of several ranks gets its own device only as training starts."""
-        return Options.of(self.args).runtime(self.device)
+        if self.device not in self._runtimes:
+            self._runtimes[self.device] = Options.of(self.args).runtime(self.device)
+        return self._runtimes[self.device]
 
     @property
     def network(self) -> Any:
@@ -96,7 +100,7 @@ class Trainer(ScheduledTrainer):
         if not self._length_is_auto or self.args.time:
             return
         dataset = build_training_set(self.data.splits["train"].records, self.args, STRIDE)
-        settle_length(self.args, dataset)
+        settle_length(self.args, dataset, len(self.label_sizes))
         self.epochs = self.args.epochs
         self.val_period = val_period(self.args, dataset, self.data.splits[self.args.split].records)
 
@@ -106,8 +110,9 @@ class Trainer(ScheduledTrainer):
             return ValDataset(self.data.splits[self.args.split].records, tiling)
         if self.training_set is None:  # it outlives a retry with a smaller batch
             self.training_set = build_training_set(self.data.splits["train"].records, self.args, self.stride)
-            advise(self.training_set, self.args)
-            self._fit_anchors(self.training_set)
+            object_wh = self.label_sizes.scaled_wh(scale_of(self.args))
+            advise(self.training_set, object_wh, self.args)
+            self._fit_anchors(object_wh)
         return self.training_set
 
     def get_dataloader(self, dataset_path: str, batch_size: int = 16, rank: int = 0, mode: str = "train") -> Any:
@@ -192,10 +197,10 @@ class Trainer(ScheduledTrainer):
         if isinstance(head, OwnDetect) and any(getattr(self.args, k) != getattr(DEFAULT_CFG, k) for k in GAINS):
             LOGGER.warning(f"{', '.join(GAINS)} have no effect on {type(head).__name__}. Its YAML row sets its gains.")
 
-    def _fit_anchors(self, dataset: TrainingSet) -> None:
+    def _fit_anchors(self, object_wh: np.ndarray) -> None:
         head = self.network.model[-1]
         if isinstance(head, AnchorDetect) and not head.anchors_fitted:
-            sizes, given = torch.from_numpy(dataset.object_sizes()).float(), head.anchor_wh.cpu().clone()
+            sizes, given = torch.from_numpy(object_wh).float(), head.anchor_wh.cpu().clone()
             fitted = fit_anchors(sizes, given)
             head.anchor_wh.copy_(fitted)
             head.anchors_fitted = True
