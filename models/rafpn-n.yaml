@@ -40,4 +40,4 @@ defaults: # the scale follows the labels
 
 fine_tuning: # over `defaults:`, when training starts from a checkpoint of this model
   epochs: auto
-  lr0: 0.001
+  lr0: 0.002

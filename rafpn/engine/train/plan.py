@@ -12,7 +12,7 @@ from rafpn.engine.options import scale_of
 from rafpn.media.scale import round_up
 from rafpn.settings import AUTO, Settings
 
-PIXELS_PER_ROOT_OBJECT = 25e6  # what a fine-tune is shown, times the root of the number of objects
+PIXELS_PER_OBJECT = 350e3  # that a fine-tune is shown
 LEAST_PIXELS = 300e6
 WARMUP_SHARE = 0.05
 VAL_SHARE = 0.05  # of a run's time
@@ -34,7 +34,7 @@ def settle_scale(args: Any, labels: LabelSizes) -> None:
 
 def settle_length(args: Any, dataset: TrainingSet, objects: int) -> None:
     """Set the epochs of `epochs=auto`."""
-    pixels = max(PIXELS_PER_ROOT_OBJECT * math.sqrt(objects), LEAST_PIXELS)
+    pixels = max(PIXELS_PER_OBJECT * objects, LEAST_PIXELS)
     args.epochs = max(round(pixels / (len(dataset) * math.prod(dataset.size_wh))), 1)
     args.warmup_epochs = WARMUP_SHARE * args.epochs if args.warmup_epochs else 0
 
