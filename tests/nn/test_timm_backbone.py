@@ -98,3 +98,10 @@ def test_what_cannot_be_a_backbone_is_refused_with_its_row(arguments, message):
     file = write("mine.yaml", f"base: rafpn-n.yaml\nbackbone: [[-1, 1, TimmBackbone, [{arguments}]]]")
     with pytest.raises(InputError, match=f"row 0.*({message})"):
         YOLO(file)
+
+
+@pytest.mark.parametrize("name", ["rafpn-n.yaml", "cascade-r50-fpn.yaml"])
+def test_fusing_a_frozen_model_leaves_it_frozen(name):
+    """Or tracing it keeps every map for a backward pass, and OpenVINO's conversion fails."""
+    model = build(name).eval().requires_grad_(False).fuse(verbose=False)
+    assert not any(parameter.requires_grad for parameter in model.parameters())

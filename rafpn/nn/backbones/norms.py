@@ -35,4 +35,4 @@ def _fold(conv: Any, norm: Any) -> None:
     for kernel in _kernels(conv):
         kernel.mul_(scale.view(-1, 1, 1, 1))
     bias = 0 if conv.bias is None else conv.bias
-    conv.bias = nn.Parameter(norm.bias + scale * (bias - norm.running_mean))
+    conv.bias = nn.Parameter(norm.bias + scale * (bias - norm.running_mean), conv.weight.requires_grad)
