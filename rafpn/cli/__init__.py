@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rafpn import __version__
 from rafpn.errors import InputError
+from rafpn.runtime.ending import skip_last_collection
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -63,4 +64,6 @@ def main(argv: list[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"rafpn {args.command}: {error}", file=sys.stderr)
         return 1
+    if argv is None:  # this is the whole program
+        skip_last_collection()
     return 0

@@ -1,11 +1,13 @@
-"""Our keys and our errors on the `yolo` command line."""
+"""Our keys, our errors and our quick exit on the `yolo` command line."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from rafpn.errors import InputError
 from rafpn.plugin.patches import require_all
+from rafpn.runtime.ending import skip_last_collection
 from rafpn.settings import KEYS, checked
 
 
@@ -22,16 +24,19 @@ def admit_our_keys(check: Callable[..., None]) -> Callable[..., None]:
     return check_dict_alignment
 
 
-def with_short_errors(entrypoint: Callable[..., None]) -> Callable[..., None]:
+def as_our_command(entrypoint: Callable[..., None]) -> Callable[..., None]:
     """A mistake in the user's input needs its message, and no traceback."""
 
     @wraps(entrypoint)
     def call(*args: Any, **kwargs: Any) -> None:
-        try:
+        if args or kwargs:  # a program gave the command as a string. It goes on, and may want to catch errors.
             entrypoint(*args, **kwargs)
+            return
+        try:
+            entrypoint()
         except InputError as error:
-            if args or kwargs:  # a program gave the command as a string, and may want to catch this
-                raise
             raise SystemExit(f"rafpn: {error}") from None
+        if "rafpn.engine.options" in sys.modules:  # the run was ours
+            skip_last_collection()
 
     return call

@@ -26,7 +26,7 @@ class Patch:
 
 PATCHES = (
     Patch("cfg", "check_dict_alignment", "plugin.arguments:admit_our_keys", "base custom"),
-    Patch("cfg", "entrypoint", "plugin.arguments:with_short_errors", essential=False),
+    Patch("cfg", "entrypoint", "plugin.arguments:as_our_command", essential=False),
     Patch("nn.tasks", "yaml_model_load", "plugin.building:find_our_yamls", "path"),
     Patch("nn.tasks", "parse_model", "plugin.building:build_our_rows", "d ch verbose"),
     Patch("nn.tasks", "torch_safe_load", "plugin.building:load_our_checkpoints", "weight safe_only"),
