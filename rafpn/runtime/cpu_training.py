@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv
 
-from rafpn.ops.depthwise import depthwise_conv
-from rafpn.ops.norm_silu import norm_and_silu
+from rafpn.ops.cpu_backward.depthwise import depthwise_conv
+from rafpn.ops.cpu_backward.norm_silu import norm_and_silu
 
 
 def has_native_bfloat16() -> bool:

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rafpn.ops.norm_silu import norm_and_silu
+from rafpn.ops.cpu_backward.norm_silu import norm_and_silu
 
 LAYOUTS = [torch.channels_last, torch.contiguous_format]
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rafpn.ops.depthwise import depthwise_conv
+from rafpn.ops.cpu_backward.depthwise import depthwise_conv
 
 
 @pytest.mark.parametrize("side", [3, 5, 7])
