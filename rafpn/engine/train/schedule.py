@@ -1,6 +1,7 @@
-"""When a run validates and saves, and how one that is limited by `time=` sets its rates.
+"""When a run validates and saves, and how it sets its rates.
 
-Ultralytics schedules a timed run by guessed epochs, and validates after every epoch however short.
+Ultralytics lowers the rate once an epoch, schedules a timed run by guessed epochs, and validates after every epoch
+however short.
 """
 
 import csv
@@ -15,6 +16,7 @@ from ultralytics.utils import LOGGER, RANK
 
 from rafpn.engine.overrides import temporarily
 from rafpn.engine.train.clock import Clock
+from rafpn.engine.train.muon import Muon
 
 LAST_MOMENT = 0.2  # seconds
 
@@ -43,10 +45,17 @@ class ScheduledTrainer(DetectionTrainer):
             self.epochs = self.args.epochs = max(self.epochs, self.start_epoch + 2)
 
     def run_callbacks(self, event: str) -> None:
+        if event == "on_train_epoch_start":
+            self._steps = self.epoch * len(self.train_loader)
+        elif event == "on_train_batch_start":
+            self._steps += 1
+
         if event == "on_train_start":
             self.train_time_start -= self._seconds_before
         elif self.clock:
             self._follow_clock(event, self.clock)
+        elif event == "on_train_batch_start" and isinstance(self.optimizer, Muon):
+            self._lower_rates()
         elif event == "on_train_epoch_end":
             epochs_left = self.epochs - 1 - self.epoch
             self._checkpoint_is_due = self.stop or epochs_left % self.val_period == 0
@@ -75,6 +84,12 @@ class ScheduledTrainer(DetectionTrainer):
         lines = self.csv.read_text(encoding="utf-8").splitlines() if self.csv.exists() else []
         return {name: list(map(float, values)) for name, *values in zip(*csv.reader(lines))}
 
+    def _lower_rates(self) -> None:
+        """Step by step, or a run of few epochs would end at a high rate. Ultralytics' warm-up overrides this."""
+        factor = self.lf((self._steps - 1) / len(self.train_loader))
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["initial_lr"] * factor
+
     # A timed run
 
     def _follow_clock(self, event: str, clock: Clock) -> None:
@@ -95,14 +110,12 @@ class ScheduledTrainer(DetectionTrainer):
         return seconds[0]
 
     def _start_epoch(self, clock: Clock) -> None:
-        self._steps = self.epoch * len(self.train_loader)
         if self.args.close_mosaic and clock.closes_mosaic(self.epoch, self.args.close_mosaic) and self._close_mosaic():
             self.train_loader.reset()
 
     def _set_rates(self, clock: Clock) -> None:
         args = self.args
         clock.elapsed = self._read_clock()
-        self._steps += 1
         warm = clock.warmup_progress(self._steps / len(self.train_loader), args.warmup_epochs)
         self.accumulate = max(round(warm * args.nbs / self.batch_size), 1)
         for group in self.optimizer.param_groups:

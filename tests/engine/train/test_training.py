@@ -189,6 +189,15 @@ def test_best_pt_is_the_epoch_with_the_best_official_score(trained):
     assert best.box.ap_class_index.tolist() == [1]
 
 
+@pytest.mark.parametrize(("optimizer", "shares"), [("Muon", [1, 0.8, 0.6, 0.4]), ("SGD", [1, 1, 0.6, 0.6])])
+def test_muons_rate_falls_with_each_step_and_the_papers_with_each_epoch(scenes, optimizer, shares):
+    model, rates = YOLO("yolov5n-rafpn.yaml"), []
+    model.add_callback("on_train_batch_end", lambda trainer: rates.append(trainer.optimizer.param_groups[0]["lr"]))
+    schedule = {"optimizer": optimizer, "lr0": 0.001, "lrf": 0.2, "cos_lr": False, "warmup_epochs": 0}
+    model.train(data=scenes, **SMALL | schedule | {"epochs": 2, "batch": 4, "val": False}, project=Path.cwd())
+    assert rates == pytest.approx([0.001 * share for share in shares])
+
+
 def test_a_split_with_no_objects_is_refused(scenes):
     with pytest.raises(InputError, match="no objects"):
         train("yolov5n-rafpn.yaml", scenes, classes=[7])
