@@ -37,6 +37,11 @@ class Runtime:
     graphs: bool  # whether CUDA graphs may be used
     converts: bool  # whether a large job may move to OpenVINO
 
+    @property
+    def rough_dtype(self) -> torch.dtype:
+        """The fastest type for products that need few digits. Emulated bfloat16 takes 20 times as long as float32."""
+        return torch.float32 if self.device.type == "cpu" and not has_native_bfloat16() else torch.bfloat16
+
     def input_format(self, most_views: int) -> InputFormat:
         most_pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else ACCELERATOR_BATCH_PIXELS
         return InputFormat(self.device, self.dtype, self.memory_format, most_views, most_pixels)

@@ -220,7 +220,7 @@ class Trainer(ScheduledTrainer):
             return super().build_optimizer(model, name, lr, momentum, decay, **kwargs)
         self.args.warmup_bias_lr = 0.0  # the stock value is meant for SGD
         LOGGER.info(f"{colorstr('optimizer:')} Muon with AdamW (lr={lr}, weight_decay={self.args.weight_decay})")
-        return Muon(unwrap_model(model), lr, momentum, self.args.weight_decay)
+        return Muon(unwrap_model(model), lr, momentum, self.args.weight_decay, self.runtime.rough_dtype)
 
     def get_validator(self) -> Validator:
         validator = Validator(self.test_loader, self.save_dir, copy(self.args), self.callbacks)

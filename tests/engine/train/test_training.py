@@ -203,15 +203,24 @@ def test_a_split_with_no_objects_is_refused(scenes):
         train("yolov5n-rafpn.yaml", scenes, classes=[7])
 
 
+@pytest.mark.parametrize(("is_native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_muon_multiplies_in_bfloat16_only_where_the_processor_has_it(scenes, monkeypatch, is_native, dtype):
+    monkeypatch.setattr("rafpn.runtime.choose.has_native_bfloat16", lambda: is_native)
+    trainer = train("yolov5n-rafpn.yaml", scenes, optimizer="Muon", amp=False, val=False).trainer
+    assert trainer.optimizer.dtype == dtype
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_muon_equals_torchs_on_matrices_and_adamw_on_the_rest(layout):
+def test_muon_equals_torchs_on_matrices_and_adamw_on_the_rest(layout, dtype):
     if not hasattr(torch.optim, "Muon"):
         pytest.skip("this torch has no Muon")
-    model = torch.nn.Sequential(torch.nn.Conv2d(8, 32, 3).to(memory_format=layout), torch.nn.Linear(16, 48))
+    conv = torch.nn.Conv2d(8, 32, 3).to(memory_format=layout)
+    model = torch.nn.Sequential(conv, *(torch.nn.Linear(16, 48) for _ in range(2)))
     twins = [parameter.detach().flatten(min(1, parameter.ndim - 1)).clone() for parameter in model.parameters()]
     start = [twin.clone() for twin in twins]
     optimizers = [
-        Muon(model, 0.01, 0.9, 0.05),
+        Muon(model, 0.01, 0.9, 0.05, dtype),
         torch.optim.Muon(twins[0::2], 0.01, 0.05, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(twins[1::2], 0.01, (0.9, 0.99), weight_decay=0),
     ]
