@@ -42,14 +42,14 @@ def test_training_takes_no_scale_from_a_checkpoint(trained, scenes):
 
 def test_a_fine_tune_with_no_settings_chooses_them_and_says_so(scenes, log, monkeypatch):
     monkeypatch.setattr("rafpn.engine.train.plan.LEAST_PIXELS", 1)
-    monkeypatch.setattr("rafpn.engine.train.plan.PIXELS_PER_OBJECT", 2e4)
+    monkeypatch.setattr("rafpn.engine.train.plan.PIXELS_PER_OBJECT", 5e4)
     YOLO("rafpn-n.yaml").save("start.pt")
     model = YOLO("start.pt")
     model.train(data=scenes, plots=False, device="cpu")
     args = yaml.safe_load((model.trainer.save_dir / "args.yaml").read_text())
     objects = len(model.trainer.label_sizes)
     epoch_pixels = 8 * np.prod(model.trainer.training_set.size_wh)
-    assert args["epochs"] == round(2e4 * objects / epoch_pixels) > 1
+    assert args["epochs"] == round(5e4 * objects / epoch_pixels) > 1
     assert log.text.count("COCO protocol") == 2  # the last epoch, and the final check
     assert f"training from start.pt at zoom={args['zoom']:g} (chosen from the labels)" in log.text
     assert args["zoom"] == model.model.rafpn["zoom"]
