@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 OLDEST := $(shell sed -n 's/.*"ultralytics>=\([0-9.]*\),.*/\1/p' pyproject.toml)
-OLDEST_DIR := $(abspath $(VENV))/ultralytics-$(OLDEST)
+OLDEST_AV := $(shell sed -n 's/.*"av>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+OLDEST_DIR := $(abspath $(VENV))/ultralytics-$(OLDEST)-av-$(OLDEST_AV)
 
 .PHONY: demo test test-oldest lint gpu-check gpu-rehearsal
 
@@ -13,14 +14,15 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-# The tests of where we meet Ultralytics, on the oldest release that we admit.
+# The tests of where we meet Ultralytics and PyAV, on the oldest releases that we admit.
 test-oldest: $(VENV)/.installed-dev | $(OLDEST_DIR)
 	PYTHONPATH=$(OLDEST_DIR) $(BIN)/python -c "import ultralytics; assert ultralytics.__version__ == '$(OLDEST)'"
 	PYTHONPATH=$(OLDEST_DIR) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -k "not wheel and not openvino" \
-		tests/plugin tests/engine/test_inference.py tests/engine/test_threads.py tests/test_stored.py
+		tests/plugin tests/engine/test_inference.py tests/engine/test_threads.py tests/test_stored.py \
+		tests/media/test_video.py tests/media/test_video_files.py
 
 $(OLDEST_DIR): | $(BIN)/python
-	$(BIN)/python -m pip install --no-deps --target $@ ultralytics==$(OLDEST)
+	$(BIN)/python -m pip install --no-deps --target $@ ultralytics==$(OLDEST) av==$(OLDEST_AV)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

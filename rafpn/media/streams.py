@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from rafpn.errors import InputError
-from rafpn.media.video import USUAL_RATE, Decoder, Timing
+from rafpn.media.video import USUAL_RATE, Decoder, Timing, main_stream, open_container
 
 TIME_BASE = Fraction(1, 90_000)
 OPEN_SECONDS = 15.0
@@ -149,9 +149,9 @@ class LiveStream:
         is_whole = False
         with (
             suppress(av.FFmpegError),
-            av.open(self._source, options=options, timeout=timeouts, metadata_errors="ignore") as container,
+            open_container(self._source, options=options, timeout=timeouts) as container,
         ):
-            if not container.streams.video:
+            if main_stream(container) is None:
                 return
             has_size = (container.size or 0) > 0
             is_file = has_size and container.format.name != "hls"  # a live playlist has a size too

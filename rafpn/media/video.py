@@ -13,6 +13,7 @@ from rafpn.media.depth import to_8_bits
 
 USUAL_RATE = Fraction(30)  # frames a second, where a video states none
 MOST_REORDERING = 1  # seconds. A clock that steps back further has started again.
+LENIENT_PYAV = 19  # the first to pass over tags that are not UTF-8 unasked. Python 3.10 has none so new.
 JOIN_PACKETS = 3  # where two transport streams are joined, FFmpeg flags a packet this close before the key frame
 
 
@@ -30,6 +31,15 @@ class Timing:
         return float(self.ticks * self.time_base)
 
 
+def open_container(source: str, **settings: Any) -> Any:
+    """For reading, whatever the encoding of its tags."""
+    import av
+
+    if int(av.__version__.partition(".")[0]) < LENIENT_PYAV:
+        settings["metadata_errors"] = "ignore"
+    return av.open(source, **settings)
+
+
 class VideoReader:
     """Yields every `frame_step`th frame as BGR. It reads past damage, and `damage` then says what was lost."""
 
@@ -44,9 +54,9 @@ class VideoReader:
         import av
 
         try:
-            with av.open(str(self.file), metadata_errors="ignore") as container:
-                if not container.streams.video:
-                    self.damage = f"{self.file} holds no video"
+            with open_container(str(self.file)) as container:
+                if main_stream(container) is None:
+                    self.damage = f"{self.file} holds no video in a known codec"
                     return
                 decoder = Decoder(container, self.frame_step)
                 self.expected = decoder.stated_frames
@@ -72,10 +82,10 @@ class Decoder:
 
         self._container = container
         self._frame_step = frame_step
-        self._stream = stream = _main_stream(container)
+        self._stream = stream = main_stream(container)
         # With `err_detect=explode`, a threaded decoder stays stuck after an error. Its frames' flags tell of damage.
-        stream.thread_type = "AUTO"
-        self._rate = stream.average_rate or stream.guessed_rate or USUAL_RATE
+        stream.codec_context.thread_type = "AUTO"
+        self._rate = Fraction(stream.average_rate or stream.guessed_rate or USUAL_RATE)
         self._start = (stream.start_time or 0) * stream.time_base
         self._may_be_joined = bool(container.format.flags & av.format.Flags.ts_discont.value)
         self._reformatter = av.video.reformatter.VideoReformatter()
@@ -107,7 +117,7 @@ class Decoder:
         return not has_every_packet and self._end < self._earliest_end
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, Timing]]:
-        time_base = self._stream.time_base
+        time_base = Fraction(self._stream.time_base)
         frame_ticks = max(round(1 / self._rate / time_base), 1)
         most_reordering = 0 if self._may_be_joined else MOST_REORDERING / time_base
         offset = -(self._stream.start_time or 0)
@@ -122,7 +132,7 @@ class Decoder:
             if self.count % self._frame_step == 0:
                 quarter_turns = round(frame.rotation / 90)
                 upright = np.ascontiguousarray(np.rot90(self._to_bgr(frame), quarter_turns))
-                aspect = self._stream.sample_aspect_ratio or Fraction(1)
+                aspect = Fraction(self._stream.sample_aspect_ratio or 1)
                 aspect = 1 / aspect if quarter_turns % 2 else aspect
                 yield upright, Timing(ticks, time_base, self._rate / self._frame_step, aspect)
 
@@ -165,7 +175,10 @@ class Decoder:
         return self._reformatter.reformat(frame, format="bgr24").to_ndarray()
 
 
-def _main_stream(container: Any) -> Any:
-    """FFmpeg's choice, unless that is a thumbnail which the file marks as its default."""
+def main_stream(container: Any) -> Any:
+    """FFmpeg's choice, unless that is a thumbnail which the file marks as its default. None if none can be decoded."""
+    known = [stream for stream in container.streams.video if stream.codec_context is not None]
+    if not known:
+        return None
     best = container.streams.best("video")
-    return max(container.streams.video, key=lambda stream: stream.frames) if best.frames == 1 else best
+    return best if best in known and best.frames != 1 else max(known, key=lambda stream: stream.frames)

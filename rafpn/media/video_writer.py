@@ -41,7 +41,7 @@ class VideoWriter:
             bgr = cv2.copyMakeBorder(bgr, 0, bgr.shape[0] % 2, 0, bgr.shape[1] % 2, cv2.BORDER_REPLICATE)
         if self._stream is None:
             self._stream = self._add_stream(bgr, timing)
-        size_wh = (self._stream.width, self._stream.height)
+        size_wh = (self._stream.codec_context.width, self._stream.codec_context.height)
         if bgr.shape[1::-1] != size_wh:
             bgr = cv2.resize(bgr, size_wh, interpolation=cv2.INTER_AREA)
         # Before PyAV 18, the form that makes no copy misplaces colour planes whose height is odd.

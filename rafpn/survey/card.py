@@ -14,6 +14,7 @@ from rafpn.geo.tags import Tags, read_photo_tags
 from rafpn.media.headers import parse_header
 from rafpn.media.images import UnreadableImage, explaining_errors, is_huge_tiff
 from rafpn.media.raster import Raster
+from rafpn.media.video import main_stream, open_container
 from rafpn.report import pictures
 from rafpn.report.findings import DAMAGED, MOSAIC, PHOTO, VIDEO, InputFile
 from rafpn.report.outputs import WRITERS
@@ -126,9 +127,11 @@ def _megapixels_of_video(file: Path) -> float:
     import av
 
     try:
-        with av.open(str(file), metadata_errors="ignore") as container:
-            stream = container.streams.video[0]
+        with open_container(str(file)) as container:
+            stream = main_stream(container)
+            if stream is None:
+                return 0
             frames = stream.frames or (container.duration or 0) / av.time_base * (stream.average_rate or 0)
-            return float(frames * stream.width * stream.height / 1e6)
-    except (av.FFmpegError, IndexError):
+            return float(frames * stream.codec_context.width * stream.codec_context.height / 1e6)
+    except av.FFmpegError:
         return 0

@@ -24,8 +24,8 @@ def make_video(name, milliseconds, size_wh=(192, 128), codec="libx264", rotation
     scene = draw_scene((size_wh[0] + 128, size_wh[1]), np.random.default_rng(1))[0]
     with av.open(name, "w", options={"movflags": "faststart"} if name.endswith("mp4") else {}) as container:
         stream = container.add_stream(codec, 25)
-        stream.width, stream.height = size_wh
-        stream.pix_fmt = "yuv444p" if size_wh[0] % 2 else "yuv420p"
+        stream.codec_context.width, stream.codec_context.height = size_wh
+        stream.codec_context.pix_fmt = "yuv444p" if size_wh[0] % 2 else "yuv420p"
         if not name.endswith("avi"):
             stream.codec_context.time_base = stream.time_base = Fraction(1, 1000)
         if rotation:
@@ -64,6 +64,23 @@ def test_the_output_is_h264_with_the_sources_timing(trained, size_wh, settings):
     assert any(Path("predict/crops").rglob("*.jpg"))
     saved = next(iter(VideoReader(Path("predict/flight.mp4"))))[0][: size_wh[1], : size_wh[0]]
     assert np.abs(np.median(saved.astype(int) - results[0].orig_img, (0, 1))).max() <= 3  # the colours are kept
+
+
+def test_tags_that_are_not_utf_8_do_no_harm():
+    video = make_video("flight.mp4", [0, 40, 80])
+    assert b"Lavf" in video.read_bytes()
+    video.write_bytes(video.read_bytes().replace(b"Lavf", b"L\xe4\xfff"))
+    reader = VideoReader(video)
+    assert [timing.seconds for _, timing in reader] == [0, 0.04, 0.08]
+    assert reader.damage is None
+
+
+def test_an_unknown_codec_is_named_as_the_cause():
+    video = make_video("flight.mp4", [0, 40, 80])
+    video.write_bytes(video.read_bytes().replace(b"avc1", b"zzzz").replace(b"avcC", b"zzzz"))
+    reader = VideoReader(video)
+    assert list(reader) == []
+    assert reader.damage == "flight.mp4 holds no video in a known codec"
 
 
 @pytest.mark.parametrize("rotation", [0, 90, -90])

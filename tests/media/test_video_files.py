@@ -24,8 +24,8 @@ RATE = Fraction(30)
 def add_pan(container, frames, codec="libx264", size_wh=(96, 64), **settings):
     """A stream, and a function that fills it."""
     stream = container.add_stream(codec, RATE, {"g": "30", "sc_threshold": "0"} if codec != "mjpeg" else {})
-    stream.width, stream.height = size_wh
-    stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+    stream.codec_context.width, stream.codec_context.height = size_wh
+    stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
     for name, value in settings.items():
         setattr(stream.codec_context, name, value)
 
