@@ -20,6 +20,9 @@ OPEN_SECONDS = 15.0
 SILENT_SECONDS = 5.0  # after which a connection counts as lost
 RECONNECT_AFTER = (0.5, 1.0, 2.0, 4.0, 8.0)  # seconds before each try. A frame starts the count again.
 BUFFERED_FRAMES = 30
+LOGIN = re.compile(r"(?<=://)[^/]*@")
+# Many cameras take theirs in the query or the path, as in `?user=admin&password=...&channel=1`.
+SECRET_FIELD = re.compile(r"(?:pass(?:word|wd|phrase)?|pwd?|token|key|secret|auth|signature)=[^&]*", re.IGNORECASE)
 
 
 class StreamUnavailable(InputError, ConnectionError):
@@ -179,4 +182,4 @@ class LiveStream:
 
 def without_password(url: str) -> str:
     """A camera's login must not reach logs and file names."""
-    return re.sub(r"(?<=://)[^/]*@", "", url)
+    return SECRET_FIELD.sub("", LOGIN.sub("", url)) if "://" in url else url

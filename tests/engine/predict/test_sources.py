@@ -172,6 +172,20 @@ def test_a_stream_that_drops_is_recorded_at_its_true_times_and_then_fails(model,
     assert "secret" not in log.text + saved.name
 
 
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("rtsp://pilot:p@ss@camera/live?channel=2", "rtsp://camera/live?channel=2"),
+        ("rtmp://camera/main?user=pilot&Password=a:b/c&channel=2", "rtmp://camera/main?user=pilot&&channel=2"),
+        ("rtsp://camera/user=pilot&pwd=abc&channel=2", "rtsp://camera/user=pilot&&channel=2"),
+        ("https://camera/live.m3u8?access_token=abc", "https://camera/live.m3u8?access_"),
+        ("clips/key=2.ts", "clips/key=2.ts"),
+    ],
+)
+def test_a_streams_name_has_no_secret(url, name):
+    assert streams.without_password(url) == name
+
+
 def test_a_stream_that_falls_silent_fails_the_command(model, serve, monkeypatch):
     monkeypatch.setattr(streams, "SILENT_SECONDS", 0.2)
     monkeypatch.setattr(streams, "OPEN_SECONDS", 0.5)
