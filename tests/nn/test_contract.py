@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from quick_bfloat16 import quick_bfloat16
 from ultralytics import YOLO
 
 from rafpn.files import bundled
@@ -28,7 +29,14 @@ def sorted_scores(prediction):
     return prediction[:, 4:].flatten(1).sort(descending=True).values[:, :20]
 
 
+@pytest.fixture
+def bfloat16():
+    with quick_bfloat16():
+        yield
+
+
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.usefixtures("bfloat16")
 def test_training(name):
     model = build(name).train()
     trainable = [parameter for key, parameter in model.named_parameters() if parameter.requires_grad]
@@ -44,6 +52,7 @@ def test_training(name):
 
 
 @pytest.mark.parametrize("name", MAIN_MODELS)
+@pytest.mark.usefixtures("bfloat16")
 @torch.no_grad()
 def test_inference(name):
     model, images = settled(name), torch.rand(2, 3, 64, 160)
