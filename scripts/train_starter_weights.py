@@ -2,10 +2,12 @@
 
     python scripts/train_starter_weights.py coarse --data visdrone2019.yaml --minutes 42
     python scripts/train_starter_weights.py visdrone --data visdrone2019.yaml --minutes 42
-    python scripts/train_starter_weights.py thermal --data hituav.yaml --minutes 25
+    python scripts/train_starter_weights.py thermal-coarse --data hituav.yaml --minutes 25
+    python scripts/train_starter_weights.py thermal --data hituav.yaml --minutes 112
 
 `coarse` sees the images at three quarters of their final size, where a step shows nearly twice as many objects.
-`visdrone` goes on from it, and `thermal` from the shipped VisDrone weights. `--start` names other weights.
+`visdrone` goes on from it. `thermal-coarse` starts from the shipped VisDrone weights, and `thermal` goes on from it
+with the images enlarged. `--start` names other weights.
 """
 
 import argparse
@@ -16,8 +18,10 @@ from typing import Any
 
 import torch
 from ultralytics import YOLO
+from ultralytics.nn.tasks import yaml_model_load
 from ultralytics.utils.patches import torch_load
 
+MODEL = "rafpn-n.yaml"
 MOST_BYTES = 6_000_000
 WEIGHTS = Path(__file__).parents[1] / "weights"
 
@@ -32,7 +36,7 @@ class Stage:
 
 STAGES = {
     "coarse": Stage(
-        "rafpn-n.yaml",
+        MODEL,
         {"imgsz": 1152, "crop": 384, "batch": 10, "nbs": 10, "scale": [0.7, 1.3], "lr0": 0.003, "lrf": 0.5},
     ),
     "visdrone": Stage(
@@ -41,7 +45,13 @@ STAGES = {
         "rafpn-visdrone-n.pt",
         "visdrone2019.yaml",
     ),
-    "thermal": Stage("rafpn-visdrone-n.pt", {"crop": 480, "lr0": 0.003}, "rafpn-thermal-n.pt", "hituav.yaml"),
+    "thermal-coarse": Stage("rafpn-visdrone-n.pt", {"crop": 480, "lr0": 0.003}),
+    "thermal": Stage(
+        "thermal-coarse",
+        {"zoom": 1.5, "crop": 384, "scale": [0.7, 1.25], "lr0": 0.0015, "lrf": 0.005, "warmup_epochs": 0.05},
+        "rafpn-thermal-n.pt",
+        "hituav.yaml",
+    ),
 }
 
 
@@ -79,10 +89,12 @@ def train(start: str | Path, folder: Path, name: str, settings: dict[str, Any]) 
 
 
 def ship(source: Path, target: Path, data_name: str | None) -> None:
-    """Keep the weights and the record, without the run's history or this machine's paths."""
+    """Keep the weights and the record, without the run's history or this machine's paths, and with today's recipe."""
     checkpoint = torch_load(source, map_location="cpu")
     model = checkpoint["model"]
     model.args = {"task": "detect", "imgsz": model.args["imgsz"], "data": data_name}
+    recipe = yaml_model_load(MODEL)
+    model.yaml |= {key: recipe[key] for key in ("defaults", "fine_tuning")}
     vars(model).pop("pt_path", None)
     kept = {key: checkpoint[key] for key in ("date", "version", "license")}
     draft = source.with_name(target.name)
