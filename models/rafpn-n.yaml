@@ -23,6 +23,7 @@ defaults: # the scale follows the labels
   nbs: 8
   optimizer: Muon
   lr0: 0.003
+  backbone_lr: 0.3
   lrf: 0.01
   momentum: 0.9
   weight_decay: 0.05
@@ -41,3 +42,4 @@ defaults: # the scale follows the labels
 fine_tuning: # over `defaults:`, when training starts from a checkpoint of this model
   epochs: auto
   lr0: 0.002
+  backbone_lr: 1.0

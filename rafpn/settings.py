@@ -41,6 +41,7 @@ KEYS = {
         None, ("train",), _or_one_of(_pixels, AUTO), "a whole number of pixels from 64 to 16384, auto, or 0 for none"
     ),
     "cropmix": Key(0.0, ("train",), _number(0, 1), "a probability from 0 to 1"),
+    "backbone_lr": Key(1.0, ("train",), _number(0, 1), "a share of lr0 from 0 to 1"),
     "tile": Key(None, RUN_MODES, _pixels, "a whole number of pixels from 64 to 16384, or 0 for none"),
     "overlap": Key(None, RUN_MODES, _number(0, 0.75), "a share of the tile from 0 to 0.75"),
     "protocol": Key(None, ("train", "val"), PROTOCOL_NAMES.__contains__, f"one of {', '.join(PROTOCOL_NAMES)}"),

@@ -25,6 +25,7 @@ from rafpn.engine.offline import without_downloads
 from rafpn.engine.options import Options, scale_of
 from rafpn.engine.overrides import standing_in, temporarily
 from rafpn.engine.train.autobatch import fit_batch
+from rafpn.engine.train.backbone_rate import scale_backbone_rate
 from rafpn.engine.train.data import advise, build_training_set, keep_decoded
 from rafpn.engine.train.muon import Muon
 from rafpn.engine.train.plan import describe_scale, learnt_sizes, settle_length, settle_scale, val_period
@@ -41,6 +42,7 @@ from rafpn.runtime.cuda_graphs import forget_graphs
 from rafpn.settings import AUTO, BASE, Settings, saved_settings
 
 GAINS = ("box", "cls", "dfl")
+SCRATCH = "scratch"
 
 
 class Trainer(ScheduledTrainer):
@@ -61,7 +63,7 @@ class Trainer(ScheduledTrainer):
         self.atlas: Tensor | None = None
         self._imagenet_weights: str | None = None
         self._projector_weights: dict[str, Tensor] | None = None  # of a distillation that is resumed
-        self._start = "scratch"  # in words
+        self._start = SCRATCH  # in words
         self._tuning = ExitStack()
         self._plan_length()
         if RANK in (-1, 0):  # as they were settled, and so that `cfg=args.yaml` gives the scale once
@@ -216,8 +218,16 @@ class Trainer(ScheduledTrainer):
         decay: float = 1e-5,
         **kwargs: Any,
     ) -> torch.optim.Optimizer:
-        if name.lower() != "muon":
-            return super().build_optimizer(model, name, lr, momentum, decay, **kwargs)
+        if name.lower() == "muon":
+            optimizer = self._build_muon(model, lr, momentum)
+        else:
+            optimizer = super().build_optimizer(model, name, lr, momentum, decay, **kwargs)
+        if self._start == SCRATCH:
+            self.args.backbone_lr = 1.0  # which the checkpoints record, so that a resumed run does the same
+        scale_backbone_rate(optimizer, self.network, self.args.backbone_lr)
+        return optimizer
+
+    def _build_muon(self, model: Any, lr: float, momentum: float) -> torch.optim.Optimizer:
         self.args.warmup_bias_lr = 0.0  # the stock value is meant for SGD
         LOGGER.info(f"{colorstr('optimizer:')} Muon with AdamW (lr={lr}, weight_decay={self.args.weight_decay})")
         return Muon(unwrap_model(model), lr, momentum, self.args.weight_decay, self.runtime.rough_dtype)
