@@ -6,10 +6,12 @@ OLDEST := $(shell sed -n 's/.*"ultralytics>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 OLDEST_AV := $(shell sed -n 's/.*"av>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 OLDEST_DIR := $(abspath $(VENV))/ultralytics-$(OLDEST)-av-$(OLDEST_AV)
 
-.PHONY: demo test test-oldest lint gpu-check gpu-rehearsal
+.PHONY: demo install-dev test test-oldest lint gpu-check gpu-rehearsal
 
 demo: $(VENV)/.installed
 	$(BIN)/rafpn demo
+
+install-dev: $(VENV)/.installed-dev
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from contextlib import suppress
@@ -33,6 +34,11 @@ with suppress(ImportError):
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_collection_finish():
+    """Ultralytics collects garbage several times in each run, and need not look through the libraries for it."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
