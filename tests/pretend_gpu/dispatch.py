@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pretend_gpu import memory
 from pretend_gpu.memory import CUDA, to_device, to_host
+from pretend_gpu.products import run_summing_in_float32
 
 PID = os.getpid()
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -23,8 +24,6 @@ INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}  # they take
 READING = {"_local_scalar_dense", "equal"}
 SIZED_BY_VALUES = {"nonzero", "masked_select", "bincount", "nms", "repeat_interleave"}
 SIZED_BY_VALUES |= {"_unique2", "unique_dim", "unique_consecutive"}
-IN_FLOAT32 = {"convolution", "convolution_backward", "mm", "bmm", "addmm", "baddbmm"}  # as tensor cores add up
-HALVES = ({torch.half}, {torch.bfloat16})
 WAIT = "called a synchronizing CUDA operation"  # PyTorch's own words
 
 state = SimpleNamespace(sync_debug_mode="default")
@@ -88,18 +87,13 @@ def wait():
 def run_kernel(func, args, kwargs):
     """On host tensors."""
     name = _describe(func)[0]
-    if name in IN_FLOAT32 and (dtypes := {x.dtype for x in args if isinstance(x, Tensor)}) in HALVES:
-        result = func(*(x.float() if isinstance(x, Tensor) else x for x in args), **kwargs)
-        if isinstance(result, Tensor):
-            return result.to(*dtypes)
-        return tuple(None if x is None else x.to(*dtypes) for x in result)
     if name in ("_softmax", "_log_softmax") and args[2]:  # from half to float, which only CUDA has
         return func(args[0].float(), args[1], False)
     if name.endswith("softmax_backward_data") and args[3] != args[0].dtype:
         return func(*args[:3], args[0].dtype).to(args[3])
     if name == "nms" and memory.state.shapes_only:  # all survive
         return args[1].long()
-    return func(*args, **kwargs)
+    return run_summing_in_float32(func, args, kwargs)
 
 
 @cache
