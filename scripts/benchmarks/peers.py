@@ -1,6 +1,8 @@
 """On a CPU, from file to result, beside SAHI and stock Ultralytics: each on the .pt, and on its best OpenVINO export.
 
-All three sides get the same threads, and each runs in its own process. A job is repeated while it has taken less than
+Without bfloat16, an export in INT8 is faster still, so both we and the peer run on one too.
+
+All sides get the same threads, and each runs in its own process. A job is repeated while it has taken less than
 `SECONDS_PER_JOB`, and its best time counts. The first includes loading the model and starting its runtime.
 """
 
@@ -15,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -35,12 +37,28 @@ from rafpn.media.video_writer import VideoWriter
 from rafpn.runtime.cpu import thread_count
 from rafpn.runtime.telemetry import silence_openvino
 
-OURS, PT, EXPORT = "rafpn", ".pt", "OpenVINO export"
 SECONDS_PER_JOB = 10
 MOST_REPEATS = 4
 SAHI_TILE = 1024
 FOLDER_IMAGES = 160
+VAL_DATA = "val/data.yaml"
+CALIBRATION_SHARE = 0.1  # of the val images. The speed does not depend on it.
 COMMON_WH = (1360, 765)  # most of VisDrone's val images have this size, and all this shape
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    is_ours: bool = False
+    is_export: bool = False
+    is_int8: bool = False
+
+
+OURS = Side("rafpn", is_ours=True)
+PT = Side(".pt")
+EXPORT = Side("OpenVINO export", is_export=True)
+INT8_EXPORT = Side("INT8 export", is_export=True, is_int8=True)
+OURS_ON_INT8 = Side("rafpn on the INT8 export", is_ours=True, is_export=True, is_int8=True)
 
 
 @dataclass(frozen=True)
@@ -65,7 +83,7 @@ WORKS = (
     Work("4K video at zoom=1, 8 frames", "4k.mp4", size_wh=(3840, 2160), frames=8),
     Work("1080p video at imgsz=1024, 90 frames, saved", "1080p.mp4", 1024, (1920, 1080), frames=90),
     Work(f"A folder of {FOLDER_IMAGES} images at imgsz=1536, saved", "folder", 1536),
-    Work("`val` at imgsz=1536", "val/data.yaml", 1536),
+    Work("`val` at imgsz=1536", VAL_DATA, 1536),
     # Nothing was tuned to these.
     Work("A 5280x3956 photo at zoom=1", "21mp.jpg", size_wh=(5280, 3956)),
     Work("2704x1520 video at zoom=1, 8 frames", "2.7k.mp4", size_wh=(2704, 1520), frames=8),
@@ -75,23 +93,29 @@ WORKS = (
 
 def peers(args: Namespace) -> None:
     silence_openvino()
+    peer_sides = (PT, EXPORT, INT8_EXPORT) if args.no_bf16 else (PT, EXPORT)
+    sides = (OURS, *peer_sides, OURS_ON_INT8) if args.no_bf16 else (OURS, *peer_sides)
     _make_inputs(args)
-    sides = (OURS, EXPORT) if args.no_bf16 else (OURS, PT, EXPORT)  # the .pt runs in float32 either way
+    for side, work in product(sides, WORKS):
+        _weights(args, side, work)
     with ExitStack() as stack:
         set_up = (_set_up, (thread_count(), args.no_bf16))
         processes = {side: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), *set_up)) for side in sides}
         for work in WORKS:
             times = {side: process.submit(_times, args, side, work).result() for side, process in processes.items()}
             peer = "stock" if work.imgsz else "SAHI"
-            for side in sides[1:]:
-                row(work.title, "s", min(times[OURS]), min(times[side]), f"{peer}, {side}")
-            row("Its first run", "s", times[OURS][0], times[EXPORT][0], f"{peer}, {EXPORT}")
+            for side in peer_sides:
+                row(work.title, "s", min(times[OURS]), min(times[side]), f"{peer}, {side.name}")
+            row("Its first run", "s", times[OURS][0], times[EXPORT][0], f"{peer}, {EXPORT.name}")
+            if OURS_ON_INT8 in times:
+                row("Both in INT8", "s", min(times[OURS_ON_INT8]), min(times[INT8_EXPORT]), peer)
 
 
 def _set_up(threads: int, no_bf16: bool) -> None:
     silence_openvino()
     import openvino
-    import sahi.predict  # noqa: F401  No side's times include imports.
+    import sahi.predict  # noqa: F401
+    import torchvision  # noqa: F401  No side's times include imports.
 
     logging.getLogger("sahi").setLevel(logging.ERROR)
     torch_utils.NUM_THREADS = threads  # Ultralytics would leave a core idle
@@ -107,7 +131,7 @@ def _set_up(threads: int, no_bf16: bool) -> None:
     openvino.Core = Core
 
 
-def _times(args: Namespace, side: str, work: Work) -> list[float]:
+def _times(args: Namespace, side: Side, work: Work) -> list[float]:
     clock = time.process_time if args.cpu_time else time.perf_counter
     with tempfile.TemporaryDirectory() as folder:
         moments = [clock()]
@@ -118,15 +142,15 @@ def _times(args: Namespace, side: str, work: Work) -> list[float]:
     return np.diff(moments).tolist()
 
 
-def _job(args: Namespace, side: str, work: Work, folder: str) -> Callable[[], Any]:
-    weights = _export(args, work) if side == EXPORT else args.weights
+def _job(args: Namespace, side: Side, work: Work, folder: str) -> Callable[[], Any]:
+    weights = _weights(args, side, work)
     source = args.cache / work.source
-    if side != OURS and work.imgsz is None:
+    if not side.is_ours and work.imgsz is None:
         return partial(_with_sahi, sahi_detector(weights, "cpu", SAHI_TILE, conf=0.25), source)
     model = YOLO(weights, task="detect")
     settings: dict[str, Any] = {"device": "cpu", "project": folder}
     settings |= {"imgsz": work.imgsz} if work.imgsz else {"zoom": 1}
-    if side == OURS:
+    if side.is_ours:
         settings["fast"] = True  # any of our keys makes a stock model's call ours
     if source.suffix == ".yaml":
         return partial(model.val, data=source, **settings)
@@ -155,14 +179,18 @@ def _with_sahi(detect: Callable[[Any], Any], source: Path) -> None:
         detect(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
 
 
-def _export(args: Namespace, work: Work) -> str:
+def _weights(args: Namespace, side: Side, work: Work) -> str:
+    """An export is made if the cache lacks it."""
+    if not side.is_export:
+        return args.weights
     digest = hashlib.sha256(Path(args.weights).read_bytes()).hexdigest()[:12]
     height, width = work.export_hw
     weights = args.cache / f"{digest}-{width}x{height}.pt"
-    exported = weights.with_name(f"{weights.stem}_openvino_model")
+    exported = weights.with_name(f"{weights.stem}{'_int8' * side.is_int8}_openvino_model")
+    calibration = {"quantize": 8, "data": args.cache / VAL_DATA, "fraction": CALIBRATION_SHARE} if side.is_int8 else {}
     if not (exported / "metadata.yaml").exists():  # which is written last
         shutil.copyfile(args.weights, weights)
-        YOLO(weights).export(format="openvino", imgsz=work.export_hw, device="cpu")
+        YOLO(weights).export(format="openvino", imgsz=work.export_hw, device="cpu", **calibration)
         weights.unlink()
     return str(exported)
 
@@ -172,7 +200,6 @@ def _make_inputs(args: Namespace) -> None:
     args.cache.mkdir(parents=True, exist_ok=True)
     images = [record.image for record in load_split(args.data, "val").records]
     for work in WORKS:
-        _export(args, work)
         source = args.cache / work.source
         if source.exists():
             continue
