@@ -3,11 +3,12 @@
     python scripts/train_starter_weights.py coarse --data visdrone2019.yaml --minutes 42
     python scripts/train_starter_weights.py visdrone --data visdrone2019.yaml --minutes 42
     python scripts/train_starter_weights.py thermal-coarse --data hituav.yaml --minutes 25
-    python scripts/train_starter_weights.py thermal --data hituav.yaml --minutes 112
+    python scripts/train_starter_weights.py thermal-fine --data hituav.yaml --minutes 112
+    python scripts/train_starter_weights.py thermal --data hituav.yaml --minutes 106
 
 `coarse` sees the images at three quarters of their final size, where a step shows nearly twice as many objects.
-`visdrone` goes on from it. `thermal-coarse` starts from the shipped VisDrone weights, and `thermal` goes on from it
-with the images enlarged. `--start` names other weights.
+`visdrone` goes on from it. `thermal-coarse` starts from the shipped VisDrone weights, and the last two go on from
+it with the images enlarged. `--start` names other weights.
 """
 
 import argparse
@@ -34,11 +35,10 @@ class Stage:
     data_name: str | None = None  # of the bundled YAML that the shipped checkpoint names
 
 
+COARSE = {"imgsz": 1152, "crop": 384, "batch": 10, "nbs": 10, "scale": [0.7, 1.3], "lr0": 0.003, "lrf": 0.5}
+ENLARGED = {"zoom": 1.5, "scale": [0.7, 1.25], "lrf": 0.005}
 STAGES = {
-    "coarse": Stage(
-        MODEL,
-        {"imgsz": 1152, "crop": 384, "batch": 10, "nbs": 10, "scale": [0.7, 1.3], "lr0": 0.003, "lrf": 0.5},
-    ),
+    "coarse": Stage(MODEL, COARSE | {"backbone_lr": 1.0}),
     "visdrone": Stage(
         "coarse",
         {"imgsz": 1536, "crop": 448, "scale": [0.65, 1.3], "lr0": 0.0015, "lrf": 0.005, "warmup_epochs": 0.03},
@@ -46,9 +46,10 @@ STAGES = {
         "visdrone2019.yaml",
     ),
     "thermal-coarse": Stage("rafpn-visdrone-n.pt", {"crop": 480, "lr0": 0.003}),
+    "thermal-fine": Stage("thermal-coarse", ENLARGED | {"crop": 384, "lr0": 0.0015, "warmup_epochs": 0.05}),
     "thermal": Stage(
-        "thermal-coarse",
-        {"zoom": 1.5, "crop": 384, "scale": [0.7, 1.25], "lr0": 0.0015, "lrf": 0.005, "warmup_epochs": 0.05},
+        "thermal-fine",
+        ENLARGED | {"crop": 448, "lr0": 0.001, "backbone_lr": 0.5, "warmup_epochs": 0.03},
         "rafpn-thermal-n.pt",
         "hituav.yaml",
     ),
