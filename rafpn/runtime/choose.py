@@ -68,12 +68,13 @@ class Runtime:
 
     @contextmanager
     def training(self, network: Any, amp: bool, may_capture: bool) -> Iterator[None]:
-        """Tunes this very object's steps. On a CPU, `amp` means bfloat16, if the processor has it."""
+        """Tunes this very object's steps. On a CPU, `amp` means bfloat16, to compute in or else to store in."""
         with ExitStack() as tuning:
             use_graphs(network, self.device, self.graphs and may_capture)
             tuning.callback(use_graphs, network, self.device, False)
             if self.fast and self.device.type == "cpu":
-                tuning.enter_context(tuned_for_cpu_training(network, amp and has_native_bfloat16()))
+                bfloat16 = amp and has_native_bfloat16()
+                tuning.enter_context(tuned_for_cpu_training(network, bfloat16, rounds_maps=amp and not bfloat16))
             yield
 
     def prepare_for_inference(self, model: Any, max_det: int = 300, agnostic: bool = False) -> None:

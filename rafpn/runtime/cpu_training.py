@@ -9,8 +9,12 @@ import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv
 
+from rafpn.nn import ASFF, ACmix
 from rafpn.ops.cpu_backward.depthwise import depthwise_conv
 from rafpn.ops.cpu_backward.norm_silu import norm_and_silu
+from rafpn.ops.cpu_backward.rounded_maps import keeping_rounded_maps
+
+WITHOUT_COORDINATES = (Conv, ACmix, ASFF)
 
 
 def has_native_bfloat16() -> bool:
@@ -19,20 +23,28 @@ def has_native_bfloat16() -> bool:
 
 
 @contextmanager
-def tuned_for_cpu_training(network: Any, bfloat16: bool) -> Iterator[None]:
-    """Changes this very object, which must not be saved meanwhile. Weights, losses and coordinates stay float32."""
+def tuned_for_cpu_training(network: Any, bfloat16: bool, rounds_maps: bool = False) -> Iterator[None]:
+    """Changes this very object, which must not be saved meanwhile. Weights, losses and coordinates stay float32.
+
+    `rounds_maps` saves memory in a float32 step.
+    """
     depthwise = [module for module in network.modules() if _is_plain_depthwise(module)]
     blocks = [module for module in network.modules() if _has_plain_norm_and_silu(module)]
+    rounding = [module for module in network.modules() if rounds_maps and type(module) in WITHOUT_COORDINATES]
     for conv in depthwise:
         conv.__class__ = _DepthwiseConv2d
     for block in blocks:
         block.__class__ = _LeanConv
+    for module in rounding:
+        module.forward = partial(keeping_rounded_maps, module.forward)
     if bfloat16:
         network._predict_once = partial(_in_bfloat16, network._predict_once)
     try:
         yield
     finally:
         vars(network).pop("_predict_once", None)
+        for module in rounding:
+            del module.forward
         for conv in depthwise:
             conv.__class__ = nn.Conv2d
         for block in blocks:

@@ -27,6 +27,18 @@ def test_in_float32_only_the_speed_changes_and_the_model_is_left_as_it_was():
     assert b"cpu_training" not in pickle.dumps(model)
 
 
+def test_rounded_maps_leave_the_loss_exact_and_the_gradient_close(monkeypatch):
+    monkeypatch.setattr("rafpn.ops.cpu_backward.rounded_maps.LEAST_BYTES", 2**12)
+    model, batch = build("yolov5n-rafpn.yaml").train(), make_batch([4, 3], (128, 128))
+    with tuned_for_cpu_training(model, bfloat16=False):
+        loss, gradient = loss_and_gradient(model, batch)
+    with tuned_for_cpu_training(model, bfloat16=False, rounds_maps=True):
+        rounded_loss, rounded_gradient = loss_and_gradient(model, batch)
+    assert rounded_loss == loss
+    assert 0 < (rounded_gradient - gradient).norm() < 0.03 * gradient.norm()
+    assert b"rounded_maps" not in pickle.dumps(model)
+
+
 @pytest.mark.parametrize("name", ["rafpn-n.yaml", "yolov5n-rafpn.yaml", "cascade-rafpn-nano.yaml"])
 def test_in_bfloat16_the_loss_and_the_gradients_stay_float32(name):
     model, batch = build(name).train(), make_batch([4, 3], (128, 128))
