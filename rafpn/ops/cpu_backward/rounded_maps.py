@@ -6,10 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
+from torch.utils.weak import WeakTensorKeyDictionary
 
 LEAST_BYTES = 2**23  # a small model's maps are under this, and are spared the two copies
 
 Packed = tuple[Tensor, torch.dtype]
+
+_copies = WeakTensorKeyDictionary()  # a map's version and its rounded copy, for as long as the map lives
 
 
 def keeping_rounded_maps(forward: Callable[..., Any], *args: Any) -> Any:
@@ -20,8 +23,17 @@ def keeping_rounded_maps(forward: Callable[..., Any], *args: Any) -> Any:
 
 def _pack(tensor: Tensor) -> Packed:
     is_map = tensor.dtype == torch.float32 and not isinstance(tensor, nn.Parameter)
-    kept = tensor.detach().bfloat16() if is_map and tensor.nbytes >= LEAST_BYTES else tensor.detach()
+    kept = _rounded(tensor) if is_map and tensor.nbytes >= LEAST_BYTES else tensor.detach()
     return kept, tensor.dtype
+
+
+def _rounded(tensor: Tensor) -> Tensor:
+    """One copy serves all the layers that read a map."""
+    version, copy = _copies.get(tensor, (None, None))
+    if version != tensor._version:
+        copy = tensor.detach().bfloat16()
+        _copies[tensor] = tensor._version, copy
+    return copy
 
 
 def _unpack(packed: Packed) -> Tensor:
