@@ -5,6 +5,6 @@
 
 from rafpn.plugin import activate
 
-__version__ = "0.2.2"
+__version__ = "0.2.3"
 
 activate()

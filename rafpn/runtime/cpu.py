@@ -11,6 +11,8 @@ from rafpn.errors import InputError
 from rafpn.media.threads import usable_cpus
 
 MOST_THREADS = 8
+FREE_GROWTH = 4 * 10**9  # bytes that a run may add before its heap is trimmed at all
+GROWTH_BETWEEN_TRIMS = 10**9
 # From malloc.h
 M_MXFAST = 1
 M_TRIM_THRESHOLD = -1
@@ -45,6 +47,22 @@ def release_freed_memory() -> None:
     """Hand back what `tune_cpu` has kept."""
     if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
+
+
+class HeapWatch:
+    """Trims a heap that keeps growing. A large model's maps leave gaps in it that later maps do not fit."""
+
+    def __init__(self) -> None:
+        self._floor = self._limit = _resident_bytes() + FREE_GROWTH
+
+    def check(self) -> None:
+        if _resident_bytes() > self._limit:
+            release_freed_memory()
+            self._limit = max(self._floor, _resident_bytes() + GROWTH_BETWEEN_TRIMS)
+
+
+def _resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def _has_glibc() -> bool:

@@ -12,7 +12,8 @@ from ultralytics.nn.modules import Conv
 from rafpn.nn import ASFF, ACmix
 from rafpn.ops.cpu_backward.depthwise import depthwise_conv
 from rafpn.ops.cpu_backward.norm_silu import norm_and_silu
-from rafpn.ops.cpu_backward.rounded_maps import keeping_rounded_maps
+from rafpn.ops.cpu_backward.rounded_maps import LEAST_BYTES, keeping_rounded_maps
+from rafpn.runtime.cpu import HeapWatch
 
 WITHOUT_COORDINATES = (Conv, ACmix, ASFF)
 
@@ -35,8 +36,9 @@ def tuned_for_cpu_training(network: Any, bfloat16: bool, rounds_maps: bool = Fal
         conv.__class__ = _DepthwiseConv2d
     for block in blocks:
         block.__class__ = _LeanConv
+    heap = HeapWatch()
     for module in rounding:
-        module.forward = partial(keeping_rounded_maps, module.forward)
+        module.forward = partial(_sparing_memory, module.forward, heap)
     if bfloat16:
         network._predict_once = partial(_in_bfloat16, network._predict_once)
     try:
@@ -49,6 +51,14 @@ def tuned_for_cpu_training(network: Any, bfloat16: bool, rounds_maps: bool = Fal
             conv.__class__ = nn.Conv2d
         for block in blocks:
             block.__class__ = Conv
+
+
+def _sparing_memory(forward: Callable[..., Tensor], heap: HeapWatch, *args: Any) -> Tensor:
+    output = keeping_rounded_maps(forward, *args)
+    if output.requires_grad and output.nbytes >= LEAST_BYTES:
+        heap.check()
+        output.register_hook(lambda _: heap.check())
+    return output
 
 
 def _in_bfloat16(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
