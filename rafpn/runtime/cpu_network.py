@@ -124,7 +124,7 @@ class CpuNetwork:
             return
         channels = next(layer.in_channels for layer in self._layers if isinstance(layer, nn.Conv2d))
         stride = max(int(self.model.stride.max()), 32)
-        maps = partial(convolve, self.model)
+        maps = partial(convolve, self.model.requires_grad_(False))  # tracing takes the weights as constants
         try:
             with torch.no_grad():
                 self.graph = OpenVinoGraph(maps, channels, stride, self.threads, may_round=not self._deforms)

@@ -174,6 +174,12 @@ def test_validation_during_training_has_its_losses_and_leaves_the_checkpoint_pla
     assert "forward" not in vars(model.model)
 
 
+def test_validation_during_training_converts_a_timm_backbone_too(trained, eager, compilations):
+    """A copy of such a backbone is built anew, and so asks for gradients again."""
+    YOLO("rafpn-visdrone-n.pt").train(data=trained[1], fraction=0.05, zoom=1, crop=64, **QUICK)
+    assert len(compilations) == 2  # for the epoch, and for the best weights
+
+
 def test_a_frame_past_the_limit_does_not_cost_those_before_it(trained, eager, monkeypatch):
     monkeypatch.setenv("RAFPN_THREADS", "2")
     monkeypatch.setattr("rafpn.inference.inputs.MOST_PIXELS", 10_000)
